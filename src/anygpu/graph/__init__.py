@@ -1,0 +1,1 @@
+"""The portable graph: dimensions, primitives and their NumPy meaning, tensors, and rewrites."""

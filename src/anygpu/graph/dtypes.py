@@ -1,0 +1,55 @@
+"""Element types are NumPy dtypes, with ml_dtypes' for the narrow ones and `object` for strings."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+DType: TypeAlias = np.dtype[Any]
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+
+BOOL: DType = np.dtype(np.bool_)
+INT8: DType = np.dtype(np.int8)
+INT16: DType = np.dtype(np.int16)
+INT32: DType = np.dtype(np.int32)
+INT64: DType = np.dtype(np.int64)
+UINT8: DType = np.dtype(np.uint8)
+UINT16: DType = np.dtype(np.uint16)
+UINT32: DType = np.dtype(np.uint32)
+UINT64: DType = np.dtype(np.uint64)
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+FLOAT16: DType = np.dtype(np.float16)
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+STRING: DType = np.dtype(object)
+
+
+def is_float(dtype: DType) -> bool:
+    return dtype.kind == "f" or (dtype.kind == "V" and "float" in dtype.name)
+
+
+def is_integer(dtype: DType) -> bool:
+    return dtype.kind in "iu" or (dtype.kind == "V" and "int" in dtype.name)
+
+
+def accumulator(dtype: DType) -> DType:
+    """The type that arithmetic is done in: float32 for the narrow floats."""
+    return FLOAT32 if is_float(dtype) and dtype.itemsize < 4 else dtype
+
+
+def lowest(dtype: DType) -> float | int:
+    if dtype == BOOL:
+        return False
+    return -np.inf if is_float(dtype) else int(ml_dtypes.iinfo(dtype).min)
+
+
+def highest(dtype: DType) -> float | int:
+    if dtype == BOOL:
+        return True
+    return np.inf if is_float(dtype) else int(ml_dtypes.iinfo(dtype).max)
+
+
+def widen(array: Array) -> Array:
+    return array.astype(accumulator(array.dtype), copy=False)

@@ -1,0 +1,154 @@
+"""Primitives that compute each element from the elements at the same place."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from anygpu.graph.dims import Shape, same
+from anygpu.graph.dtypes import BOOL, FLOAT32, INT64, Array, DType, is_float, is_integer, widen
+from anygpu.graph.primitives.base import Primitive
+
+if TYPE_CHECKING:
+    from anygpu.graph.tensor import Tensor
+
+
+def _erfc_of_magnitude(x: Array) -> Array:
+    """Abramowitz and Stegun 7.1.26, within 1.5e-7. NumPy has no erf, and `math.erf` is slow on arrays."""
+    t = 1 / (1 + 0.3275911 * np.abs(x))
+    series = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))))
+    return np.asarray(series * np.exp(-x * x))
+
+
+def _erf(x: Array) -> Array:
+    if x.dtype != FLOAT32:
+        return np.asarray(np.vectorize(math.erf, otypes=[np.float64])(x))
+    square = x * x
+    near_zero = x * (1.1283791671 + square * (-0.3761263890 + square * (0.1128379167 - square * 0.0268661706)))
+    return np.asarray(np.where(square < 0.0625, near_zero, np.copysign(1 - _erfc_of_magnitude(x), x)))
+
+
+def _gelu(x: Array) -> Array:
+    if x.dtype != FLOAT32:
+        return np.asarray(0.5 * x * (1 + _erf(x * math.sqrt(0.5))))
+    tail = 0.5 * _erfc_of_magnitude(x * math.sqrt(0.5))
+    return np.asarray(x * np.where(x < 0, tail, 1 - tail))
+
+
+def _divide(x: Array, y: Array) -> Any:
+    return x / y if is_float(x.dtype) else (x - np.fmod(x, y)) // y
+
+
+def _power(x: Array, y: Array) -> Any:
+    if is_float(x.dtype):
+        return np.power(x, y)
+    return np.where(y >= 0, np.power(x, np.maximum(y, 0)), np.where(np.abs(x) == 1, np.power(x, y & 1), 0))
+
+
+# Integer `div` truncates; `fmod` takes the dividend's sign and `mod` the divisor's; `round` goes to even.
+# `and`, `or`, `xor` and `not` are logical on bool and bitwise on integers. `min` and `max` pass NaN on.
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "abs": np.abs,
+    "neg": np.negative,
+    "sign": np.sign,
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "round": np.rint,
+    "sqrt": np.sqrt,
+    "exp": np.exp,
+    "expm1": np.expm1,
+    "log": np.log,
+    "log1p": np.log1p,
+    "sin": np.sin,
+    "cos": np.cos,
+    "tan": np.tan,
+    "asin": np.arcsin,
+    "acos": np.arccos,
+    "atan": np.arctan,
+    "sinh": np.sinh,
+    "cosh": np.cosh,
+    "tanh": np.tanh,
+    "asinh": np.arcsinh,
+    "acosh": np.arccosh,
+    "atanh": np.arctanh,
+    "erf": _erf,
+    "gelu": _gelu,
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "softplus": lambda x: np.logaddexp(x, 0),
+    "isnan": np.isnan,
+    "isinf": np.isinf,
+    "not": np.invert,
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": _divide,
+    "mod": np.mod,
+    "fmod": np.fmod,
+    "pow": _power,
+    "min": np.minimum,
+    "max": np.maximum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "shift_left": np.left_shift,
+    "shift_right": np.right_shift,
+    "equal": np.equal,
+    "less": np.less,
+    "less_equal": np.less_equal,
+    "where": np.where,
+}
+PREDICATES = frozenset({"isnan", "isinf", "equal", "less", "less_equal"})
+
+
+@dataclass(frozen=True, eq=False)
+class Elementwise(Primitive):
+    """Each input is a scalar, or has the result's rank with every axis either the result's size or a literal 1."""
+
+    function: str
+
+    @property
+    def name(self) -> str:
+        return self.function
+
+    def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
+        sizes = zip(*(x.shape for x in inputs if x.shape))
+        shape = tuple(next((size for size in axis if not same(size, 1)), 1) for axis in sizes)
+        return shape, BOOL if self.function in PREDICATES else inputs[-1].dtype
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return np.asarray(FUNCTIONS[self.function](*map(widen, inputs)))
+
+
+@dataclass(frozen=True, eq=False)
+class Cast(Primitive):
+    """Floats round to the nearest even, floats to integers truncate, and integers wrap."""
+
+    dtype: DType
+
+    def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
+        return inputs[0].shape, self.dtype
+
+    def evaluate(self, *inputs: Array) -> Array:
+        x = widen(inputs[0])
+        if is_integer(x.dtype) and x.dtype.kind == "V":
+            x = x.astype(INT64)
+        if is_float(x.dtype) and is_integer(self.dtype) and self.dtype.itemsize < 4:
+            x = x.astype(INT64)  # NumPy leaves a float past a narrow type's range undefined
+        return x.astype(self.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Bitcast(Primitive):
+    """The same bits as another type of the same width."""
+
+    dtype: DType
+
+    def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
+        return inputs[0].shape, self.dtype
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return inputs[0].view(self.dtype)

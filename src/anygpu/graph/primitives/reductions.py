@@ -1,0 +1,101 @@
+"""Primitives that combine the elements along axes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from anygpu.graph.dims import Shape, product
+from anygpu.graph.dtypes import Array, DType, accumulator, highest, is_float, lowest, widen
+from anygpu.graph.primitives.base import Primitive
+from anygpu.graph.primitives.elementwise import FUNCTIONS
+
+if TYPE_CHECKING:
+    from anygpu.graph.tensor import Tensor
+
+# The elementwise function that each reduction repeats.
+COMBINERS = {"sum": "add", "mean": "add", "prod": "mul", "max": "max", "min": "min"}
+
+
+def identity(function: str, dtype: DType) -> float | int:
+    if function in ("max", "min"):
+        return lowest(dtype) if function == "max" else highest(dtype)
+    return int(function == "prod")
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce(Primitive):
+    """The reduced axes, in rising order, stay with size 1. `mean` is for floats only."""
+
+    function: str
+    axes: tuple[int, ...]
+
+    @property
+    def name(self) -> str:
+        return f"reduce_{self.function}"
+
+    def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
+        return tuple(1 if axis in self.axes else size for axis, size in enumerate(inputs[0].shape)), inputs[0].dtype
+
+    def evaluate(self, *inputs: Array) -> Array:
+        x = widen(inputs[0])
+        combine: Any = FUNCTIONS[COMBINERS[self.function]]
+        # NumPy sums pairwise only along the last axis; along others float32 drifts.
+        dtype = np.float64 if is_float(x.dtype) and combine is np.add else x.dtype
+        total = combine.reduce(x, self.axes, dtype, keepdims=True, initial=identity(self.function, x.dtype))
+        return np.asarray(total / product(x.shape[axis] for axis in self.axes) if self.function == "mean" else total)
+
+
+@dataclass(frozen=True, eq=False)
+class Softmax(Primitive):
+    """With `safe`, a row that is all -inf gives zeros instead of NaN."""
+
+    axis: int
+    log: bool = False
+    safe: bool = False
+
+    def expand(self, *inputs: Tensor) -> Tensor:
+        x = inputs[0].cast(accumulator(inputs[0].dtype))
+        peak = x.reduce("max", [self.axis])
+        shifted = x - peak
+        total = shifted.apply("exp").reduce("sum", [self.axis])
+        result = shifted - total.apply("log") if self.log else shifted.apply("exp") / total
+        if self.safe:
+            result = result.apply("isnan").where(0, result)
+        return result.cast(inputs[0].dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Normalize(Primitive):
+    """`(x - mean) / sqrt(variance + epsilon)` over `axes`. Without `center` the mean counts as 0: an RMS norm."""
+
+    axes: tuple[int, ...]
+    epsilon: float
+    center: bool = True
+
+    def expand(self, *inputs: Tensor) -> Tensor:
+        x = inputs[0].cast(accumulator(inputs[0].dtype))
+        if self.center:
+            x = x - x.reduce("mean", self.axes)
+        return (x / ((x * x).reduce("mean", self.axes) + self.epsilon).apply("sqrt")).cast(inputs[0].dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class BatchNorm(Primitive):
+    """Inputs: x, then scale, bias, mean and variance, each a vector along `axis` in x's accumulator type."""
+
+    axis: int
+    epsilon: float
+
+    def factor_and_shift(self, *parameters: Tensor) -> tuple[Tensor, Tensor]:
+        scale, bias, mean, variance = parameters
+        factor = scale / (variance + self.epsilon).apply("sqrt")
+        return factor, bias - mean * factor
+
+    def expand(self, *inputs: Tensor) -> Tensor:
+        x, _, bias, mean, _ = inputs
+        factor, _ = self.factor_and_shift(*inputs[1:])
+        mean, factor, bias = (vector.along(self.axis, x.rank) for vector in (mean, factor, bias))
+        return ((x.cast(factor.dtype) - mean) * factor + bias).cast(x.dtype)

@@ -1,0 +1,261 @@
+"""The symbols of one trace: their current values, what is known of them, and the guards assumed so far."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from anygpu.graph import polynomial as poly
+from anygpu.graph.formulas import OPERATIONS, RELATIONS
+from anygpu.graph.polynomial import Polynomial
+
+LARGEST_DIM = 2**31 - 1
+Interval = tuple[float, float]
+Operand = Polynomial | float
+
+
+class Guard(NamedTuple):
+    expression: Polynomial
+    relation: str  # to zero
+
+
+@dataclass
+class Assumptions:
+    """What one compilation relied on: guards for being right, and the symbols whose size it was tuned for."""
+
+    guards: list[Guard] = field(default_factory=list)
+    tuned_for: set[int] = field(default_factory=set)
+
+
+class Symbols:
+    """An atom is a symbol (`s0`, `s1`, ...) or an operation that a polynomial cannot express, named by a digest."""
+
+    def __init__(self) -> None:
+        self.values: list[int] = []
+        self.labels: list[str] = []
+        self.operations: dict[str, tuple[str, Operand, Operand]] = {}
+        self.assumptions = Assumptions()
+        self.version = 0
+        self._learning = True
+        self._replacements: dict[str, Polynomial] = {}
+        self._bounds: dict[str, Interval] = {}
+        self._facts: set[Guard] = set()
+        self._atom_values: dict[str, Any] = {}
+        self._normal_atoms: dict[str, Polynomial] = {}
+
+    def add(self, value: int, label: str, *, is_size: bool) -> Polynomial:
+        name = f"s{len(self.values)}"
+        self.values.append(value)
+        self.labels.append(label)
+        self._bounds[name] = (0, LARGEST_DIM) if is_size else (-math.inf, math.inf)
+        return poly.atom(name)
+
+    def operation(self, name: str, x: Operand, y: Operand) -> Polynomial:
+        key = "x" + hashlib.blake2b(repr((name, x, y)).encode(), digest_size=8).hexdigest()
+        self.operations[key] = (name, x, y)
+        return poly.atom(key)
+
+    @contextmanager
+    def assuming(self, values: list[int] | None = None) -> Iterator[Assumptions]:
+        """Collect a compilation's assumptions apart from the trace's, optionally at other values of the symbols."""
+        saved = self.assumptions, self._learning, self.values, self._atom_values
+        self.assumptions, self._learning = Assumptions(), False
+        if values is not None:
+            self.values, self._atom_values = values, {}
+        try:
+            yield self.assumptions
+        finally:
+            self.assumptions, self._learning, self.values, self._atom_values = saved
+
+    def evaluate(self, p: Operand) -> Any:
+        if isinstance(p, float):
+            return p
+        return sum(coefficient * math.prod(map(self._atom_value, monomial)) for monomial, coefficient in p)
+
+    def _atom_value(self, name: str) -> Any:
+        if name not in self.operations:
+            return self.values[int(name[1:])]
+        if name not in self._atom_values:
+            operation, x, y = self.operations[name]
+            self._atom_values[name] = OPERATIONS[operation](self.evaluate(x), self.evaluate(y))
+        return self._atom_values[name]
+
+    def atoms_in(self, p: Operand) -> set[str]:
+        found: set[str] = set()
+        pending = [p]
+        while pending:
+            operand = pending.pop()
+            if not isinstance(operand, float):
+                for name in {name for monomial, _ in operand for name in monomial} - found:
+                    found.add(name)
+                    pending.extend(self.operations.get(name, ("", (), ()))[1:])
+        return found
+
+    def describe(self, p: Operand) -> str:
+        if isinstance(p, float):
+            return repr(p)
+        terms = [
+            "*".join([str(coefficient)] * (coefficient != 1 or not monomial) + [*map(self._describe_atom, monomial)])
+            for monomial, coefficient in p
+        ]
+        return " + ".join(terms).replace("+ -", "- ") or "0"
+
+    def _describe_atom(self, name: str) -> str:
+        if name not in self.operations:
+            return self.labels[int(name[1:])]
+        operation, x, y = self.operations[name]
+        return f"{operation}({self.describe(x)}, {self.describe(y)})"
+
+    def normalize(self, p: Polynomial) -> Polynomial:
+        """Apply the replacements that equality guards have taught."""
+        if not self._replacements:
+            return p
+        terms: list[tuple[poly.Monomial, int]] = []
+        for monomial, coefficient in p:
+            product = poly.constant(coefficient)
+            for name in monomial:
+                product = poly.multiply(product, self._normal_atom(name))
+            terms += product
+        return poly.collect(terms)
+
+    def _normal_atom(self, name: str) -> Polynomial:
+        if name not in self._normal_atoms:
+            normal = poly.atom(name)
+            if name in self._replacements:
+                normal = self.normalize(self._replacements[name])
+            elif name in self.operations:
+                operation, *operands = self.operations[name]
+                x, y = (p if isinstance(p, float) else self.normalize(p) for p in operands)
+                if [x, y] != operands:
+                    normal = self.normalize(self.apply(operation, x, y))
+            self._normal_atoms[name] = normal
+        return self._normal_atoms[name]
+
+    def apply(self, operation: str, x: Operand, y: Operand) -> Polynomial:
+        if not isinstance(x, float) and not isinstance(y, float):
+            if operation == "floordiv":
+                return self._floordiv(x, y)
+            if operation in ("min", "max"):
+                low, high = self.bounds(poly.subtract(x, y))
+                if low >= 0 or high <= 0:
+                    return x if (low >= 0) == (operation == "max") else y
+        if operation == "trunc" and all(name in self.operations for name in self.atoms_in(x)):
+            return poly.constant(OPERATIONS[operation](self.evaluate(x), 0))
+        return self.operation(operation, x, y)
+
+    def _floordiv(self, x: Polynomial, y: Polynomial) -> Polynomial:
+        if (exact := poly.divide_exactly(x, y)) is not None:
+            return exact
+        divisor = poly.as_int(y)
+        if divisor is None or divisor <= 0:
+            return self.operation("floordiv", x, y)
+        whole = poly.collect((m, c // divisor) for m, c in x if not m or c % divisor == 0)
+        rest = poly.subtract(x, poly.scale(whole, divisor))
+        low, high = self.bounds(rest)
+        if low >= 0 and high < divisor:
+            return whole
+        common = math.gcd(divisor, *(c for m, c in rest if m))
+        rest, divisor = poly.collect((m, c // common) for m, c in rest), divisor // common
+        (monomial, coefficient), offset = rest[0], poly.as_int(rest[1:])
+        if coefficient == 1 and len(monomial) == 1 and offset is not None and monomial[0] in self.operations:
+            operation, inner, by = self.operations[monomial[0]]
+            if operation == "floordiv" and not isinstance(inner, float) and not isinstance(by, float):
+                first = poly.as_int(by)
+                if first is not None and first > 0:  # (x // a + k) // b is (x + k*a) // (a*b)
+                    merged = self._floordiv(poly.add(inner, poly.constant(offset * first)), poly.scale(by, divisor))
+                    return poly.add(whole, merged)
+        if divisor == 1:
+            return poly.add(whole, rest)
+        return poly.add(whole, self.operation("floordiv", rest, poly.constant(divisor)))
+
+    def bounds(self, p: Polynomial) -> Interval:
+        total_low: float = 0
+        total_high: float = 0
+        for monomial, coefficient in p:
+            low: float = coefficient
+            high: float = coefficient
+            for name in monomial:
+                ends = [x * y if x and y else 0 for x in (low, high) for y in self._atom_bounds(name)]
+                low, high = min(ends), max(ends)
+            total_low, total_high = total_low + low, total_high + high
+        return total_low, total_high
+
+    def _atom_bounds(self, name: str) -> Interval:
+        if name not in self._bounds:
+            operation, x, y = self.operations[name]
+            found: Interval = (-math.inf, math.inf)
+            if operation in ("min", "max", "floordiv") and not isinstance(x, float) and not isinstance(y, float):
+                (x_low, x_high), (y_low, y_high) = self.bounds(x), self.bounds(y)
+                if operation != "floordiv":
+                    found = OPERATIONS[operation](x_low, y_low), OPERATIONS[operation](x_high, y_high)
+                elif y_low == y_high > 0:
+                    low, high = (end // y_low if math.isfinite(end) else end for end in (x_low, x_high))
+                    found = low, high
+                elif x_low >= 0 and y_low >= 0:
+                    found = 0, x_high
+            self._bounds[name] = found
+        return self._bounds[name]
+
+    def settled(self, p: Polynomial, relation: str) -> bool | None:
+        """Whether `p relation 0` holds for every input of this trace, fails for every one, or (None) depends."""
+        low, high = self.bounds(p)
+        if relation == ">=":
+            if low >= 0 or Guard(p, ">=") in self._facts:
+                return True
+            return False if high < 0 or _negation(Guard(p, ">=")) in self._facts else None
+        if low == high == 0 or Guard(p, "==") in self._facts:
+            return True
+        return False if low > 0 or high < 0 or Guard(p, "!=") in self._facts else None
+
+    def decide(self, p: Polynomial, relation: str) -> bool:
+        """Answer `p == 0` or `p >= 0`, from the current values and under a guard if nothing else settles it."""
+        if relation == "==" and p and p[0][1] < 0:
+            p = poly.scale(p, -1)
+        if (known := self.settled(p, relation)) is not None:
+            return known
+        answer = RELATIONS[relation](self.evaluate(p), 0)
+        guard = Guard(p, relation) if answer else _negation(Guard(p, relation))
+        self.assumptions.guards.append(guard)
+        if self._learning:
+            self._learn(guard)
+        return answer
+
+    def _learn(self, guard: Guard) -> None:
+        self._facts.add(guard)
+        p, relation = guard
+        (first, coefficient), offset = p[0], poly.as_int(p[1:])
+        if len(first) == 1 and offset is not None:
+            low, high = self._atom_bounds(first[0])
+            if relation == ">=" and coefficient > 0:
+                low = max(low, -(offset // coefficient))
+            elif relation == ">=":
+                high = min(high, offset // -coefficient)
+            elif relation == "!=" and low * coefficient + offset == 0:
+                low += 1
+            self._bounds[first[0]] = low, high
+        if relation == "==":
+            common = math.gcd(*(c for _, c in p))
+            self._replace_an_atom(poly.collect((m, c // common) for m, c in p))
+
+    def _replace_an_atom(self, zero: Polynomial) -> None:
+        def age(term: tuple[poly.Monomial, int]) -> int:
+            name = term[0][0]
+            return len(self.values) if name in self.operations else int(name[1:])
+
+        for term in sorted((t for t in zero if len(t[0]) == 1 and abs(t[1]) == 1), key=age, reverse=True):
+            rest = poly.scale(poly.subtract(zero, (term,)), -term[1])
+            if term[0][0] not in self.atoms_in(rest):
+                self._replacements[term[0][0]] = rest
+                self._normal_atoms.clear()
+                self.version += 1
+                return
+
+
+def _negation(guard: Guard) -> Guard:
+    if guard.relation == "==":
+        return Guard(guard.expression, "!=")
+    return Guard(poly.subtract(poly.constant(-1), guard.expression), ">=")
