@@ -1,0 +1,51 @@
+"""Checking what the caller feeds against what the model declares."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from anygpu.errors import InvalidArgument
+from anygpu.frontend.host import Data
+from anygpu.frontend.model import ValueType
+from anygpu.graph.dtypes import STRING, Array, DType, is_float
+from anygpu.providers.base import DeviceArray
+
+
+def checked_feed(name: str, value: Any, declared: ValueType) -> Data:
+    if declared.element is not None and declared.kind == "optional":
+        return None if value is None else checked_feed(name, value, declared.element)
+    if declared.element is not None and declared.kind == "sequence":
+        if not isinstance(value, list | tuple):
+            raise InvalidArgument(f"input {name!r} is a {declared.text}: feed it a list")
+        return [checked_feed(name, item, declared.element) for item in value]
+    array = value if isinstance(value, np.ndarray | DeviceArray) else _from_python(name, value, declared.dtype)
+    if isinstance(array, np.ndarray):
+        if array.dtype.kind in "US":
+            array = array.astype(str).astype(STRING)
+        elif not array.dtype.isnative:
+            array = array.astype(array.dtype.newbyteorder("="))
+        array = np.asarray(array)
+    if declared.dtype is not None and array.dtype != declared.dtype:
+        raise InvalidArgument(f"input {name!r} is {array.dtype.name}, but the model takes {declared.dtype.name}")
+    shape = declared.shape
+    if shape is not None and (
+        len(shape) != len(array.shape) or any(isinstance(a, int) and a != b for a, b in zip(shape, array.shape))
+    ):
+        raise InvalidArgument(f"input {name!r} has the shape {list(array.shape)}, but the model takes {list(shape)}")
+    return array
+
+
+def _from_python(name: str, value: Any, dtype: DType | None) -> Array:
+    """Lists and Python numbers have no type of their own, so they take the model's if that loses nothing."""
+    try:
+        array = np.asarray(value)
+        if dtype is None or not isinstance(value, list | tuple | int | float) or array.dtype.kind in "USO":
+            return array
+        converted = array.astype(dtype)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise InvalidArgument(f"input {name!r} is not an array: {error}") from None
+    if not is_float(dtype) and not np.array_equal(array, converted):
+        raise InvalidArgument(f"input {name!r} has values that {dtype.name} cannot hold")
+    return converted

@@ -1,0 +1,70 @@
+"""From the `providers` argument to the providers of a session."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from anygpu.engine.placement import Placer
+from anygpu.errors import EPFail, Fail, InvalidArgument
+from anygpu.providers import webgpu
+from anygpu.providers.base import Provider, check_option_names
+from anygpu.providers.cpu import CpuProvider
+
+Options: TypeAlias = Mapping[str, Any]
+ProviderChoice: TypeAlias = str | tuple[str, Options]
+
+CPU = CpuProvider.name
+WEBGPU = webgpu.NAME
+
+
+def _open_cpu(options: Options) -> Provider:
+    check_option_names(CPU, options, ["arena_extend_strategy"])  # onnxruntime's; NumPy has no arena
+    return CpuProvider()
+
+
+_OPENERS: dict[str, Callable[[Options], Provider]] = {WEBGPU: webgpu.open_provider, CPU: _open_cpu}
+
+
+def get_available_providers() -> list[str]:
+    """The providers that work on this machine, the preferred one first."""
+    return [WEBGPU, CPU] if webgpu.list_adapters() else [CPU]
+
+
+def requested_providers(
+    providers: Sequence[ProviderChoice] | None, provider_options: Sequence[Options] | None
+) -> dict[str, Options]:
+    if isinstance(providers, str):
+        raise InvalidArgument(f"providers is a list: write [{providers!r}]")
+    providers = providers or []
+    if provider_options is not None and len(provider_options) != len(providers):
+        raise InvalidArgument("providers and provider_options differ in length")
+    requested: dict[str, Options] = {}
+    for place, choice in enumerate(providers):
+        if isinstance(choice, str):
+            name, options = choice, provider_options[place] if provider_options else {}
+        elif provider_options is None and len(choice) == 2:
+            name, options = choice
+        else:
+            raise InvalidArgument("a provider is a name, or without provider_options a (name, options) pair")
+        requested.setdefault(name, options or {})
+    check_option_names("anygpu", requested, _OPENERS, "provider")
+    return requested
+
+
+def open_providers(requested: Mapping[str, Options], *, cpu_fallback: bool) -> Placer:
+    if CPU in requested and not cpu_fallback:
+        raise InvalidArgument(f"{CPU} is among the providers, but session.disable_cpu_ep_fallback is set")
+    providers = [_OPENERS[name](options) for name, options in requested.items()]
+    if not requested:
+        try:
+            providers.append(webgpu.open_provider({}, hardware_only=True))
+        except EPFail as error:
+            if not cpu_fallback:
+                raise Fail(f"session.disable_cpu_ep_fallback is set, but {error}") from None
+            warnings.warn(f"anygpu is running on the CPU: {error}", RuntimeWarning, stacklevel=3)
+    host = next((provider for provider in providers if isinstance(provider, CpuProvider)), CpuProvider())
+    if cpu_fallback and host not in providers:
+        providers.append(host)
+    return Placer(providers, host)

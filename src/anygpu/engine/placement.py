@@ -1,0 +1,136 @@
+"""Deciding which provider runs each node of a segment, and cutting it into as few parts as that allows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+
+from anygpu.errors import Fail, Unsupported
+from anygpu.graph import dims
+from anygpu.graph.graph import Graph, cut, expanded, reachable
+from anygpu.graph.primitives.base import Constant, Input, Symbolic
+from anygpu.graph.rewrites import optimize
+from anygpu.graph.tensor import Tensor
+from anygpu.providers.base import Executable, Provider, TensorData
+from anygpu.providers.cpu import CpuProvider
+
+# A value that the host asks for, and that follows from host tensors no larger than this, is shape arithmetic.
+_SHAPE_ARITHMETIC_ELEMENTS = 64
+
+
+@dataclass
+class Part:
+    provider: Provider
+    graph: Graph
+    executable: Executable
+    slots: list[int]  # where its outputs go
+    stays: list[bool]  # which of them no other provider needs
+
+
+@dataclass
+class Segment:
+    """A graph without read-backs, compiled."""
+
+    parts: list[Part]
+    outputs: list[int]
+    refusals: dict[Tensor, str] = field(default_factory=dict)  # why a node is not on the first provider
+
+    def run(self, symbols: list[int], inputs: Mapping[int, TensorData], keep: Sequence[bool]) -> list[TensorData]:
+        if len(self.parts) == 1 and self.parts[0].slots == self.outputs:
+            return self.parts[0].executable.run(symbols, inputs, keep)
+        values = dict(inputs)
+        fetched = {slot for slot, kept in zip(self.outputs, keep) if not kept}
+        for part in self.parts:
+            stay = [stays and slot not in fetched for slot, stays in zip(part.slots, part.stays)]
+            values.update(zip(part.slots, part.executable.run(symbols, values, stay)))
+        return [values[slot] for slot in self.outputs]
+
+
+@dataclass
+class Placer:
+    """`providers` are in order of preference. The host always does shape arithmetic, and the rest only if listed."""
+
+    providers: list[Provider]
+    host: CpuProvider
+
+    def require_host(self, what: str, why: str) -> None:
+        if self.host not in self.providers:
+            raise Fail(f"{what} would run on the CPU ({why}), but session.disable_cpu_ep_fallback is set")
+
+    def compile(self, graph: Graph, *, on_host: bool = False) -> Segment:
+        providers = [self.host] if on_host else self.providers
+        graph = optimize(graph).rewrite(lambda tensor, _: _spelled_for(tensor, providers))
+        placed: dict[Tensor, Provider] = {}
+        refusals = {}
+        for tensor in graph.nodes:
+            if not _is_leaf(tensor):
+                placed[tensor], reason = self._place(tensor, providers)
+                if reason is not None:
+                    refusals[tensor] = reason
+        return _partition(graph, placed, self.host, refusals)
+
+    def _place(self, tensor: Tensor, providers: Sequence[Provider]) -> tuple[Provider, str | None]:
+        reasons: list[str] = []
+        for provider in providers:
+            if (reason := provider.refusal(tensor)) is None:
+                return provider, reasons[0] if reasons else None
+            reasons.append(reason)
+        what = ", ".join(map(str, tensor.origins)) or tensor.op.name
+        self.require_host(what, reasons[0])
+        raise Unsupported(f"{what}: {'; '.join(reasons)}")
+
+
+def is_shape_arithmetic(graph: Graph) -> bool:
+    return all(dims.is_static(t.shape) and t.size <= _SHAPE_ARITHMETIC_ELEMENTS for t in graph.nodes)
+
+
+def _is_leaf(tensor: Tensor) -> bool:
+    return isinstance(tensor.op, Input | Constant | Symbolic)
+
+
+def _spelled_for(tensor: Tensor, providers: Sequence[Provider]) -> Tensor | None:
+    """The node, or its expansion, whichever the most preferred provider takes whole."""
+    for provider in providers:
+        takes = _taken_by(provider)
+        spelled = expanded(tensor, takes)
+        if spelled is tensor:
+            if takes(tensor):
+                return None
+        elif all(takes(part) or part in tensor.inputs for part in reachable([spelled], stop=tensor.inputs)):
+            return spelled
+    return None
+
+
+def _taken_by(provider: Provider) -> Callable[[Tensor], bool]:
+    return lambda tensor: _is_leaf(tensor) or provider.refusal(tensor) is None
+
+
+def _partition(graph: Graph, placed: dict[Tensor, Provider], host: Provider, refusals: dict[Tensor, str]) -> Segment:
+    # Each node joins the earliest part of its provider that comes after the parts of its inputs.
+    owners: list[Provider] = []
+    part_of: dict[Tensor, int] = {}
+    for tensor, provider in placed.items():
+        earliest = max((part_of.get(source, 0) for source in tensor.inputs), default=0)
+        if provider not in owners[earliest:]:
+            owners.append(provider)
+        part_of[tensor] = owners.index(provider, earliest)
+    if leaves := [tensor for tensor in graph.outputs if _is_leaf(tensor)]:
+        part_of |= dict.fromkeys(leaves, len(owners))
+        owners.append(host)
+
+    fresh = count(max(graph.inputs, default=0) + 1)
+    slots: dict[Tensor, int] = {}
+    earlier: dict[Tensor, int] = {}
+    parts = []
+    for number, provider in enumerate(owners):
+        exported: dict[Tensor, bool] = {tensor: True for tensor in graph.outputs if part_of[tensor] == number}
+        for tensor in placed if len(owners) > 1 else ():
+            later = [user for user in graph.users[tensor] if user is not None and part_of[user] != number]
+            if part_of[tensor] == number and later:
+                exported[tensor] = all(placed[user] is provider for user in later)
+        slots |= {tensor: next(fresh) for tensor in exported}
+        own = Graph(tuple(exported), graph.symbols) if number == 0 else cut(list(exported), earlier, graph.symbols)
+        parts.append(Part(provider, own, provider.compile(own), [slots[t] for t in exported], [*exported.values()]))
+        earlier = dict(slots)
+    return Segment(parts, [slots[tensor] for tensor in graph.outputs], refusals)

@@ -1,0 +1,99 @@
+"""Tracing: each node's operator function is called on tensors, and so builds the graph of primitives."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from anygpu.errors import AnyGpuError, InvalidGraph, Unsupported
+from anygpu.frontend import ops
+from anygpu.frontend.host import Host, Value
+from anygpu.frontend.model import AttributeReference, Body, Model, Node
+from anygpu.frontend.registry import OPERATORS
+from anygpu.graph.scope import Origin, active_scope
+from anygpu.graph.tensor import constant
+
+ops.register_all()
+
+
+@dataclass(frozen=True)
+class Context:
+    """Where a node stands. Operators that need more than their inputs take it as the keyword `context`."""
+
+    host: Host
+    model: Model
+    values: Mapping[str, Value] = field(default_factory=dict)
+    function_attributes: Mapping[str, Any] = field(default_factory=dict)
+
+    def run(self, body: Body, arguments: Mapping[str, Value]) -> list[Value]:
+        """Trace a graph or a function, which sees this context's values."""
+        own: dict[str, Value] = {name: constant(weight) for name, weight in body.initializers.items()}
+        own.update(arguments)
+        inner = replace(self, values=ChainMap(own, dict(self.values)) if body.captures else own)
+        with self.host.holding(own):
+            for node, freed in zip(body.nodes, body.last_uses):
+                own.update((name, value) for name, value in zip(node.outputs, inner._run_node(node, body)) if name)
+                for name in freed:
+                    own.pop(name, None)
+        return [inner.values[name] for name, _ in body.outputs]
+
+    def _run_node(self, node: Node, body: Body) -> list[Value]:
+        inputs = [self.values[name] if name else None for name in node.inputs]
+        scope = active_scope()
+        outer, scope.origins = scope.origins, (Origin(node.operator, node.name),)
+        try:
+            results = self._apply(node, inputs, body.opsets.get(node.domain, 1))
+            if any(node.outputs[len(results) :]):
+                raise InvalidGraph(f"it has {len(results)} outputs, not {len(node.outputs)}")
+            return results
+        except AnyGpuError as error:
+            raise type(error)(_describe(node, inputs, error)) from error.__cause__
+        finally:
+            scope.origins = outer
+
+    def _apply(self, node: Node, inputs: list[Value], opset: int) -> list[Value]:
+        attributes = {
+            name: self.function_attributes[value.name] if isinstance(value, AttributeReference) else value
+            for name, value in node.attributes.items()
+            if not isinstance(value, AttributeReference) or value.name in self.function_attributes
+        }
+        if (function := self.model.functions.get((node.domain, node.operator, node.overload))) is not None:
+            return self.call_function(function, inputs, attributes)
+        extras = {"opset": opset, "outputs": len(node.outputs), "context": self}
+        results = OPERATORS[node.domain, node.operator](self.host, inputs, attributes, extras)
+        return list(results) if isinstance(results, list | tuple) else [results]
+
+    def call_function(self, function: Body, inputs: Sequence[Value], attributes: Mapping[str, Any]) -> list[Value]:
+        arguments = dict.fromkeys(function.inputs) | dict(zip(function.inputs, inputs))
+        return Context(self.host, self.model, {}, {**function.defaults, **attributes}).run(function, arguments)
+
+
+def _describe(node: Node, inputs: list[Value], error: AnyGpuError) -> str:
+    lines = [f"{Origin(node.operator, node.name)}: {error}"]
+    width = max((len(repr(name)) for name in node.inputs), default=0)
+    lines += [
+        f"  input {n}  {name!r:{width}}  {value}" for n, (name, value) in enumerate(zip(node.inputs, inputs)) if name
+    ]
+    return "\n".join(lines)
+
+
+def all_nodes(body: Body) -> Iterator[Node]:
+    for node in body.nodes:
+        yield node
+        for value in node.attributes.values():
+            if isinstance(value, Body):
+                yield from all_nodes(value)
+
+
+def check_operators(model: Model) -> None:
+    unknown: dict[str, str] = {}
+    for body in (model.graph, *model.functions.values()):
+        for node in all_nodes(body):
+            key = node.domain, node.operator
+            if key not in OPERATORS and (*key, node.overload) not in model.functions:
+                unknown.setdefault(".".join(filter(None, key)), node.name)
+    if unknown:
+        listed = ", ".join(f"{operator} (node {name!r})" for operator, name in sorted(unknown.items()))
+        raise Unsupported(f"the model uses operators that anygpu does not have: {listed}")

@@ -1,0 +1,83 @@
+"""Convolutions."""
+
+from __future__ import annotations
+
+from anygpu.errors import require
+from anygpu.frontend.ops.windows import geometry, per_axis, split_padding
+from anygpu.frontend.registry import op
+from anygpu.graph.dims import Dim
+from anygpu.graph.primitives.products import Conv, ConvTranspose
+from anygpu.graph.tensor import Tensor
+
+
+def _with_fixed_shape(x: Tensor, w: Tensor, kernel_shape: list[int] | None) -> tuple[Tensor, Tensor, list[int]]:
+    """Kernels are compiled for one filter shape and one number of channels."""
+    require(x.rank >= 3 and w.rank == x.rank, "the input and the filter need the same rank, at least 3")
+    require(x.dtype == w.dtype, "the input and the filter differ in type")
+    shape = [int(size) for size in w.shape]
+    require(not kernel_shape or kernel_shape == shape[2:], f"kernel_shape {kernel_shape} is not the filter's")
+    return x.reshape([x.shape[0], int(x.shape[1]), *x.shape[2:]]), w.reshape(shape), shape
+
+
+def _add_bias(y: Tensor, bias: Tensor | None) -> Tensor:
+    if bias is None:
+        return y
+    require(bias.shape == y.shape[1:2], f"the bias needs the shape [{y.shape[1]}]")
+    return y + bias.along(1, y.rank)
+
+
+@op("Conv")
+def conv(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: list[int] | None = None,
+    group: int = 1,
+    kernel_shape: list[int] | None = None,
+    pads: list[int] | None = None,
+    strides: list[int] | None = None,
+) -> Tensor:
+    x, w, (filters, depth, *kernel) = _with_fixed_shape(x, w, kernel_shape)
+    require(group >= 1 and filters % group == 0, f"{filters} filters do not divide into {group} groups")
+    require(x.shape[1] == depth * group, f"the input has {x.shape[1]} channels, the filter is for {depth * group}")
+    found = geometry(x.shape[2:], kernel, auto_pad, pads, strides, dilations)
+    return _add_bias(x.then(Conv(found.sizes, found.before, found.strides, found.dilations, group), w), bias)
+
+
+@op("ConvTranspose")
+def conv_transpose(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: list[int] | None = None,
+    group: int = 1,
+    kernel_shape: list[int] | None = None,
+    output_padding: list[int] | None = None,
+    output_shape: list[int] | None = None,
+    pads: list[int] | None = None,
+    strides: list[int] | None = None,
+) -> Tensor:
+    x, w, (channels, _, *kernel) = _with_fixed_shape(x, w, kernel_shape)
+    require(group >= 1 and channels % group == 0, f"{channels} channels do not divide into {group} groups")
+    require(x.shape[1] == channels, f"the input has {x.shape[1]} channels, the filter is for {channels}")
+    count = len(kernel)
+    steps, gaps = per_axis("strides", strides, count, 1), per_axis("dilations", dilations, count, 1)
+    extra = per_axis("output_padding", output_padding, count, 0)
+    widths = per_axis("pads", None if auto_pad == "VALID" else pads, 2 * count, 0)
+    require(not output_shape or len(output_shape) in (count, x.rank), "output_shape does not fit the rank")
+    sizes: list[Dim] = []
+    before: list[Dim] = []
+    for axis, size in enumerate(x.shape[2:]):
+        whole = (size - 1) * steps[axis] + (kernel[axis] - 1) * gaps[axis] + 1 + extra[axis]
+        if output_shape or auto_pad.startswith("SAME"):
+            sizes.append(output_shape[axis - count] if output_shape else size * steps[axis])
+            before.append(split_padding(max(whole - sizes[-1], 0), auto_pad)[0])
+        else:
+            sizes.append(whole - widths[axis] - widths[axis + count])
+            before.append(widths[axis])
+    require(all(size >= 0 for size in sizes), f"the padding leaves the sizes {sizes}")
+    return _add_bias(x.then(ConvTranspose(tuple(sizes), tuple(before), steps, gaps, group), w), bias)

@@ -1,0 +1,65 @@
+"""What the engine needs of a provider."""
+
+from __future__ import annotations
+
+import difflib
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from anygpu.errors import InvalidArgument
+from anygpu.graph.dtypes import Array, DType
+from anygpu.graph.graph import Graph
+from anygpu.graph.tensor import Tensor
+
+
+class DeviceArray(ABC):
+    """A tensor's data on a device. `np.asarray` fetches it, and dropping it frees the memory."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+
+    @abstractmethod
+    def numpy(self) -> Array: ...
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return self.numpy() if dtype is None else self.numpy().astype(dtype)
+
+
+TensorData: TypeAlias = Array | DeviceArray
+
+
+class Executable(ABC):
+    @abstractmethod
+    def run(self, symbols: list[int], inputs: Mapping[int, TensorData], keep: Sequence[bool]) -> list[TensorData]:
+        """Inputs are by slot. An output with `keep` may stay on the device; the others are arrays of the caller's."""
+
+
+class Provider(ABC):
+    """One per session, so what it holds (weights, scratch memory) is shared by all of that session's plans."""
+
+    name: str
+    is_host = False
+
+    @abstractmethod
+    def refusal(self, tensor: Tensor) -> str | None:
+        """Why this node cannot run here as it is, or None if it can. The engine then tries the node's expansion."""
+
+    @abstractmethod
+    def compile(self, graph: Graph) -> Executable:
+        """The graph has only nodes that were not refused."""
+
+    @abstractmethod
+    def describe(self) -> str:
+        """The hardware, for people."""
+
+
+def check_option_names(provider: str, given: Collection[str], known: Collection[str], what: str = "option") -> None:
+    for name in given:
+        if name not in known:
+            by_lowercase = {other.lower(): other for other in known}
+            nearest = difflib.get_close_matches(name.lower(), by_lowercase, n=1, cutoff=0.5)
+            hint = (
+                f"Did you mean {by_lowercase[nearest[0]]!r}?" if nearest else f"It has: {', '.join(known) or 'none'}."
+            )
+            raise InvalidArgument(f"{provider} has no {what} {name!r}. {hint}")

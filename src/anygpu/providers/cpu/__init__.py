@@ -1,0 +1,79 @@
+"""The CPU provider: a loop over the primitives' NumPy functions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from anygpu.errors import AnyGpuError, EPFail
+from anygpu.graph.dims import Expression, FormulaWriter
+from anygpu.graph.dtypes import Array
+from anygpu.graph.folding import compute
+from anygpu.graph.graph import Graph
+from anygpu.graph.primitives.base import Constant, Input
+from anygpu.graph.tensor import Tensor
+from anygpu.graph.weights import Weight
+from anygpu.providers.base import Executable, Provider, TensorData
+
+
+class CpuProvider(Provider):
+    name = "CPUExecutionProvider"
+    is_host = True
+
+    def __init__(self) -> None:
+        self._weights: dict[Weight, Array] = {}
+
+    def refusal(self, tensor: Tensor) -> str | None:
+        return None if tensor.op.has_numpy else f"{tensor.op.name} is defined by its expansion"
+
+    def compile(self, graph: Graph) -> Executable:
+        constants = {}
+        for tensor in graph.nodes:
+            if isinstance(tensor.op, Constant):
+                weight = tensor.op.weight
+                if weight not in self._weights:
+                    self._weights[weight] = weight.load()
+                constants[tensor] = self._weights[weight]
+        return _Interpreter(graph, constants)
+
+    def describe(self) -> str:
+        return f"CPU (NumPy {np.__version__})"
+
+
+class _Interpreter(Executable):
+    def __init__(self, graph: Graph, constants: dict[Tensor, Array]) -> None:
+        self._graph = graph
+        self._constants = constants
+        self._nodes = [tensor for tensor in graph.nodes if not isinstance(tensor.op, Input | Constant)]
+        writer = FormulaWriter(graph.symbols)
+        self._steps = {id(value): writer.add(value) for tensor in self._nodes for value in tensor.op.expressions()}
+        self._formulas = writer.formulas
+        last_user = {source: tensor for tensor in self._nodes for source in tensor.inputs}
+        self._freed: dict[Tensor, list[Tensor]] = {tensor: [] for tensor in self._nodes}
+        for source in last_user.keys() - set(graph.outputs):
+            self._freed[last_user[source]].append(source)
+
+    def run(self, symbols: list[int], inputs: Mapping[int, TensorData], keep: Sequence[bool]) -> list[TensorData]:
+        sizes = self._formulas.evaluate(symbols)
+
+        def resolve(value: Expression) -> int | float:
+            return sizes[self._steps[id(value)]]  # type: ignore[no-any-return]
+
+        values = self._constants | {tensor: np.asarray(inputs[slot]) for slot, tensor in self._graph.inputs.items()}
+        for tensor in self._nodes:
+            try:
+                operands = [values[source] for source in tensor.inputs]
+                values[tensor] = compute(tensor.op.map_expressions(resolve), operands, tensor.dtype)
+            except AnyGpuError as error:
+                raise type(error)(f"{_place(tensor)}: {error}") from None
+            except MemoryError as error:
+                raise EPFail(f"{_place(tensor)}: out of host memory: {error}") from None
+            for source in self._freed[tensor]:
+                del values[source]
+        # A result may be a view of a weight or of a feed.
+        return [values[t] if kept else np.array(values[t], order="C") for t, kept in zip(self._graph.outputs, keep)]
+
+
+def _place(tensor: Tensor) -> str:
+    return ", ".join(map(str, tensor.origins)) or tensor.op.name
