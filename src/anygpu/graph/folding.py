@@ -47,6 +47,8 @@ def fold(tensor: Tensor) -> Primitive | Tensor | None:
     weights = [x.op.weight for x in inputs if isinstance(x.op, Constant)]
     if len(weights) < len(inputs):
         return _shape_arithmetic(op, tensor) if _is_small(tensor) and all(map(_is_small, inputs)) else None
+    if not op.folds(*inputs):
+        return None
     if not op.has_numpy:
         return op.expand(*inputs)
     shape, dtype = tuple(map(int, tensor.shape)), tensor.dtype

@@ -60,10 +60,14 @@ class Tensor:
     def then(self, op: Primitive, *others: Tensor) -> Tensor:
         return node(op, self, *others)
 
-    # Primitives cannot import this module, so their expansions reach these two through an input.
+    # Primitives cannot import this module, so their expansions reach these through an input.
     @staticmethod
     def scalar(value: Scalar, dtype: DType) -> Tensor:
         return from_scalars([value], (), dtype)
+
+    @staticmethod
+    def table(values: Sequence[Scalar], dtype: DType) -> Tensor:
+        return from_scalars(values, (len(values),), dtype)
 
     @staticmethod
     def iota(size: Dim) -> Tensor:
@@ -181,10 +185,7 @@ class Tensor:
     def __matmul__(self, other: Tensor) -> Tensor:
         """Both have a rank of at least 2."""
         require(self.dtype == other.dtype, f"cannot multiply {self.dtype.name} by {other.dtype.name}")
-        require(self.shape[-1] == other.shape[-2], f"inner sizes {self.shape[-1]} and {other.shape[-2]} differ")
-        batch = broadcast_shapes(self.shape[:-2], other.shape[:-2])
-        b = _aligned(other, (*batch, self.shape[-1], other.shape[-1]))
-        return node(MatMul(), _aligned(self, (*batch, *self.shape[-2:])), b)
+        return node(MatMul(), *matmul_operands(self, other))
 
     def __add__(self, other: Operand) -> Tensor:
         return elementwise("add", self, other)
@@ -283,6 +284,13 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
     parts = [part.reshape(_put(first.shape, axis, part.shape[axis])) for part in parts]
     filled = [part for part in parts if not same(part.shape[axis], 0)] or [first]
     return filled[0] if len(filled) == 1 else node(Concat(axis), *filled)
+
+
+def matmul_operands(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """Both at one rank, as `MatMul` takes them."""
+    require(a.shape[-1] == b.shape[-2], f"inner sizes {a.shape[-1]} and {b.shape[-2]} differ")
+    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    return _aligned(a, (*batch, *a.shape[-2:])), _aligned(b, (*batch, a.shape[-1], b.shape[-1]))
 
 
 def broadcast_shapes(*shapes: Sequence[Dim]) -> Shape:

@@ -38,6 +38,10 @@ class Primitive:
         """The same result in smaller primitives, for a provider that lacks this one."""
         return None
 
+    def folds(self, *inputs: Tensor) -> bool:
+        """Whether to compute the node while tracing, given that its inputs are constants."""
+        return True
+
     @property
     def has_numpy(self) -> bool:
         return type(self).evaluate is not Primitive.evaluate
