@@ -1,18 +1,22 @@
-"""Operators that make a tensor, or change only its type."""
+"""Operators that make a tensor."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from anygpu.errors import require
 from anygpu.frontend.decoding import dtype_of
 from anygpu.frontend.host import Value
+from anygpu.frontend.ops.common import normalize_axis
 from anygpu.frontend.registry import Sizes, op
 from anygpu.graph.dtypes import FLOAT32, INT64, STRING
 from anygpu.graph.tensor import Tensor, constant, from_scalars
 from anygpu.graph.weights import Weight
+
+if TYPE_CHECKING:
+    from anygpu.frontend.interpreter import Context
 
 
 @op("Constant")
@@ -46,6 +50,21 @@ def size_of(x: Tensor) -> Tensor:
     return Tensor.scalar(x.size, INT64)
 
 
-@op("Cast")
-def cast(x: Tensor, *, to: int, saturate: int = 1) -> Tensor:
-    return x.cast(dtype_of(to))
+@op("EyeLike")
+def eye_like(x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
+    require(x.rank == 2, "the input must be a matrix")
+    diagonal = Tensor.iota(x.shape[1]) - Tensor.iota(x.shape[0]).unsqueeze(1)
+    return diagonal.apply("equal", max(1 - 2**31, min(k, 2**31 - 1))).cast(dtype_of(dtype) if dtype else x.dtype)
+
+
+@op("OneHot")
+def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1, context: Context) -> Tensor:
+    require(depth.size == 1 and values.shape == (2,), "depth needs one element, and values two")
+    axis = normalize_axis(axis, indices.rank + 1)
+    count = context.host.value_of(depth.cast(INT64)).item()
+    require(count >= 0, f"the depth {count} is negative")
+    wanted = indices.cast(INT64).unsqueeze(axis)
+    if indices.dtype.kind != "u":
+        wanted = (wanted < 0).where(wanted + count, wanted)
+    classes = Tensor.iota(count).cast(INT64).along(axis, wanted.rank)
+    return wanted.apply("equal", classes).where(values.pick(0, 1), values.pick(0, 0))

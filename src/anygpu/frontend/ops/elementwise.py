@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import reduce
 
 from anygpu.errors import require
-from anygpu.frontend.ops.common import widened
+from anygpu.frontend.ops.common import require_one_of, widened
 from anygpu.frontend.registry import op
-from anygpu.graph.dtypes import FLOAT32, is_float
+from anygpu.graph.dtypes import is_float
 from anygpu.graph.tensor import Tensor
 
 
@@ -32,7 +32,7 @@ def _variadic(name: str, function: str) -> None:
 for _name in [
     *("Abs", "Neg", "Sign", "Floor", "Ceil", "Round", "Sqrt", "Exp", "Log", "Erf", "IsNaN", "Not"),
     *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"),
-    *("Sigmoid", "Softplus"),
+    *("Sigmoid", "Softplus", "Expm1", "Log1p"),
 ]:
     _unary(_name, _name.lower())
 for _name in ("Add", "Sub", "Mul", "Div", "And", "Or", "Xor", "Equal", "Less"):
@@ -40,9 +40,42 @@ for _name in ("Add", "Sub", "Mul", "Div", "And", "Or", "Xor", "Equal", "Less"):
 _binary("LessOrEqual", "less_equal")
 _binary("Greater", "less", swap=True)
 _binary("GreaterOrEqual", "less_equal", swap=True)
-_variadic("Sum", "add")
+_unary("BitwiseNot", "not")
+for _name in ("And", "Or", "Xor"):
+    _binary(f"Bitwise{_name}", _name.lower())
 _variadic("Min", "min")
 _variadic("Max", "max")
+
+
+@op("Sum")
+def total(first: Tensor, *others: Tensor) -> Tensor:
+    if len(others) == 1:
+        return first + others[0]
+    return sum(map(widened, others), widened(first)).cast(first.dtype)
+
+
+@op("Mean")
+def mean(first: Tensor, *others: Tensor) -> Tensor:
+    return (sum(map(widened, others), widened(first)) / (1 + len(others))).cast(first.dtype)
+
+
+@op("Mod")
+def modulo(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
+    return a.apply("fmod" if fmod else "mod", b)
+
+
+@op("BitShift")
+def bit_shift(x: Tensor, amount: Tensor, *, direction: str) -> Tensor:
+    require_one_of("direction", direction, ("LEFT", "RIGHT"))
+    return x.apply(f"shift_{direction.lower()}", amount)
+
+
+@op("IsInf")
+def is_infinite(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
+    x = widened(x)
+    found = x.apply("isinf")
+    found = found if detect_negative else found & (x > 0)
+    return found if detect_positive else found & (x < 0)
 
 
 @op("Reciprocal")
@@ -56,8 +89,16 @@ def power(x: Tensor, exponent: Tensor) -> Tensor:
         wide = widened(x)
         return wide.apply("pow", exponent.cast(wide.dtype)).cast(x.dtype)
     if not is_float(x.dtype) and is_float(exponent.dtype):
-        return x.cast(FLOAT32).apply("pow", exponent.cast(FLOAT32)).cast(x.dtype)
+        return _integer_to_real_power(x, widened(exponent))
     return x.apply("pow", exponent.cast(x.dtype))
+
+
+def _integer_to_real_power(x: Tensor, exponent: Tensor) -> Tensor:
+    """Whole exponents take the integer path: a float power that is a hair too small would truncate to one less."""
+    whole = exponent.apply("floor").apply("equal", exponent) & (exponent.apply("abs") < 2**31)
+    return whole.where(
+        x.apply("pow", exponent.cast(x.dtype)), x.cast(exponent.dtype).apply("pow", exponent).cast(x.dtype)
+    )
 
 
 @op("Where")

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from anygpu.errors import require
 from anygpu.frontend.decoding import dtype_of
-from anygpu.frontend.ops.common import normalize_axis, widened
+from anygpu.frontend.ops.common import normalize_axes, normalize_axis, widened
 from anygpu.frontend.registry import op
 from anygpu.graph.dims import product
 from anygpu.graph.dtypes import accumulator
 from anygpu.graph.primitives.reductions import BatchNorm, Normalize
+from anygpu.graph.primitives.spatial import Pool
 from anygpu.graph.tensor import Tensor
 
 
@@ -64,3 +65,64 @@ def layer_normalization(
     mean, variance = moments(x, axes)
     stash = dtype_of(stash_type)
     return [y, mean.cast(stash), (1 / (variance + epsilon).apply("sqrt")).cast(stash)]
+
+
+@op("RMSNormalization")
+def rms_normalization(
+    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Tensor:
+    axes = tuple(range(normalize_axis(axis, x.rank), x.rank))
+    source = x if x.dtype == scale.dtype else widened(x)
+    y = source.then(Normalize(axes, epsilon, center=False)).cast(scale.dtype) * scale
+    require(y.shape == x.shape, "the scale must broadcast to the input's shape")
+    return y
+
+
+def _scaled_per_channel(y: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+    require(scale.shape == bias.shape == y.shape[1:2], f"scale and bias need the shape [{y.shape[1]}]")
+    return y * scale.along(1, y.rank) + bias.along(1, y.rank)
+
+
+@op("InstanceNormalization")
+def instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
+    require(x.rank >= 3, "the input needs a rank of at least 3")
+    return _scaled_per_channel(x.then(Normalize(tuple(range(2, x.rank)), epsilon)), scale, bias)
+
+
+@op("GroupNormalization")
+def group_normalization(
+    x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1, opset: int
+) -> Tensor:
+    require(x.rank >= 2, "the input needs a rank of at least 2")
+    batch, channels, *spatial = x.shape
+    require(num_groups >= 1 and channels % num_groups == 0, f"{channels} channels do not make {num_groups} groups")
+    y = x.reshape([batch, num_groups, channels // num_groups * product(spatial)]).then(Normalize((2,), epsilon))
+    if opset < 21:  # scale and bias were per group
+        return _scaled_per_channel(y, scale, bias).reshape(x.shape)
+    return _scaled_per_channel(y.reshape(x.shape), scale, bias)
+
+
+@op("MeanVarianceNormalization")
+def mean_variance_normalization(x: Tensor, *, axes: list[int] | None = None, epsilon: float = 1e-9) -> Tensor:
+    mean, variance = moments(x, normalize_axes([0, 2, 3] if axes is None else axes or range(x.rank), x.rank))
+    return ((widened(x) - mean) / (variance.apply("sqrt") + epsilon)).cast(x.dtype)
+
+
+@op("LpNormalization")
+def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
+    require(p in (1, 2), f"p is {p}, not 1 or 2")
+    wide, axes = widened(x), [normalize_axis(axis, x.rank)]
+    norm = wide.apply("abs").reduce("sum", axes) if p == 1 else (wide * wide).reduce("sum", axes).apply("sqrt")
+    return norm.apply("equal", 0).where(0, wide / norm).cast(x.dtype)
+
+
+@op("LRN")
+def local_response_normalization(
+    x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Tensor:
+    require(x.rank >= 2, "the input needs a rank of at least 2")
+    require(size >= 1, f"size {size} is not positive")
+    wide, ones, zeros = widened(x), (1,) * x.rank, (0,) * (x.rank - 2)
+    before, after = (0, (size - 1) // 2, *zeros), (0, size // 2, *zeros)
+    energy = (wide * wide).then(Pool("sum", x.shape, (1, size, *ones[2:]), ones, ones, before, after))
+    return (wide / (energy * (alpha / size) + bias).apply("pow", beta)).cast(x.dtype)

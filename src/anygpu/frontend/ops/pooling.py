@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from anygpu.errors import require
+from anygpu.frontend.ops.common import widened
 from anygpu.frontend.ops.windows import Geometry, geometry
 from anygpu.frontend.registry import op
+from anygpu.graph.dims import product
+from anygpu.graph.dtypes import INT32, INT64, is_float, lowest
+from anygpu.graph.primitives.reductions import ArgExtreme
 from anygpu.graph.primitives.spatial import Pool
 from anygpu.graph.tensor import Tensor
 
@@ -32,9 +38,26 @@ def max_pool(
     pads: list[int] | None = None,
     storage_order: int = 0,
     strides: list[int] | None = None,
-) -> Tensor:
+    outputs: int,
+) -> list[Tensor]:
     found = geometry(x.shape[_spatial(x).start :], kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
-    return x.then(_pool("max", x, kernel_shape, found))
+    pool = _pool("max", x, kernel_shape, found)
+    return [x.then(pool)] if outputs == 1 else [x.then(pool), _places_of_maxima(x, pool, storage_order)]
+
+
+def _places_of_maxima(x: Tensor, pool: Pool, column_major: int) -> Tensor:
+    """Each window's first maximum, as an index into the flattened input."""
+    taps = (*pool.shape, product(pool.kernel))
+    values = pool.windows(x, lowest(x.dtype)).reshape(taps)
+    order = [0, 1, *reversed(_spatial(x))] if column_major else list(range(x.rank))
+    numbered = Tensor.iota(x.size).reshape(x.shape[axis] for axis in order).permute(order)
+    places = pool.windows(numbered, -1).reshape(taps)
+    # The padding ties with a window of lowest values, and must lose.
+    best = values.apply("equal", values.reduce("max", [x.rank]))
+    best = (best | values.apply("isnan") if is_float(x.dtype) else best) & (places >= 0)
+    first = best.cast(INT32).then(ArgExtreme("max", x.rank))
+    chosen = Tensor.iota(taps[-1]).apply("equal", first).where(places, -1)
+    return chosen.reduce("max", [x.rank], keep=False).cast(INT64)
 
 
 @op("AveragePool")
@@ -61,3 +84,33 @@ def global_average_pool(x: Tensor) -> Tensor:
 @op("GlobalMaxPool")
 def global_max_pool(x: Tensor) -> Tensor:
     return x.reduce("max", _spatial(x))
+
+
+def _norm(x: Tensor, p: float, add_up: Callable[[Tensor], Tensor]) -> Tensor:
+    require(p > 0, f"p is {p}, which is not positive")
+    magnitude = widened(x).apply("abs")
+    if p == 1:
+        return add_up(magnitude).cast(x.dtype)
+    total = add_up(magnitude.apply("pow", p))
+    return (total.apply("sqrt") if p == 2 else total.apply("pow", 1 / p)).cast(x.dtype)
+
+
+@op("LpPool")
+def lp_pool(
+    x: Tensor,
+    *,
+    kernel_shape: list[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: list[int] | None = None,
+    p: float = 2,
+    pads: list[int] | None = None,
+    strides: list[int] | None = None,
+) -> Tensor:
+    found = geometry(x.shape[_spatial(x).start :], kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
+    return _norm(x, p, lambda powers: powers.then(_pool("sum", x, kernel_shape, found)))
+
+
+@op("GlobalLpPool")
+def global_lp_pool(x: Tensor, *, p: float = 2) -> Tensor:
+    return _norm(x, p, lambda powers: powers.reduce("sum", _spatial(x)))

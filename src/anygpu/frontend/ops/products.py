@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from anygpu.errors import require
+from anygpu.frontend.ops.common import widened
 from anygpu.frontend.registry import op
+from anygpu.graph.dtypes import FLOAT32, is_float
 from anygpu.graph.tensor import Tensor
 
 
@@ -12,6 +14,14 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     require(a.rank and b.rank, "an operand is a scalar")
     y = (a.unsqueeze(0) if a.rank == 1 else a) @ (b.unsqueeze(1) if b.rank == 1 else b)
     return y.reshape([*y.shape[:-2], *y.shape[-2:-1] * (a.rank > 1), *y.shape[-1:] * (b.rank > 1)])
+
+
+def _scaled(x: Tensor, factor: float) -> Tensor:
+    if factor == 1:
+        return x
+    if is_float(x.dtype):
+        return (widened(x) * factor).cast(x.dtype)
+    return x * Tensor.scalar(factor, FLOAT32).cast(x.dtype)
 
 
 @op("Gemm")
@@ -25,12 +35,13 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    require(a.rank == b.rank == 2, "both operands must be matrices")
-    y = (a.transpose() if transA else a) @ (b.transpose() if transB else b)
-    if alpha != 1:
-        y = y * alpha
-    if c is None or beta == 0:
-        return y
-    total = y + (c if beta == 1 else c * beta)
-    require(total.shape == y.shape, f"C does not broadcast to {list(y.shape)}")
-    return total
+    require(a.rank >= 1 and b.rank == 2, "A must not be a scalar, and B must be a matrix")
+    y = matmul(a.transpose() if transA and a.rank > 1 else a, b.transpose() if transB else b)
+    dtype, shape = y.dtype, y.shape
+    if not is_float(dtype) and not (alpha.is_integer() and beta.is_integer()):
+        y = y.cast(FLOAT32)
+    y = _scaled(y, alpha)
+    if c is not None and beta != 0:
+        y = y + _scaled(c.cast(y.dtype), beta)
+        require(y.shape == shape, f"C does not broadcast to {list(shape)}")
+    return y.cast(dtype)

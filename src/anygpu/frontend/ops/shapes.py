@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import accumulate, pairwise
 
 from anygpu.errors import require
-from anygpu.frontend.ops.common import normalize_axes, normalize_axis
+from anygpu.frontend.ops.common import normalize_axes, normalize_axis, require_one_of
 from anygpu.frontend.registry import Sizes, op
 from anygpu.graph.dims import Dim, ceil_div, product
 from anygpu.graph.tensor import Tensor, concat
@@ -62,6 +62,45 @@ def transpose(x: Tensor, *, perm: list[int] | None = None) -> Tensor:
 def expand(x: Tensor, shape: Sizes) -> Tensor:
     require(all(size >= 0 for size in shape), f"the shape {shape} has a negative size")
     return x.broadcast(shape)
+
+
+@op("Tile")
+def tile(x: Tensor, repeats: Sizes) -> Tensor:
+    require(len(repeats) == x.rank, f"repeats {repeats} does not have {x.rank} entries")
+    require(all(times >= 0 for times in repeats), f"repeats {repeats} has a negative entry")
+    pairs = list(zip(repeats, x.shape))
+    copies = x.reshape(size for _, own in pairs for size in (1, own)).broadcast([size for p in pairs for size in p])
+    return copies.reshape(times * size for times, size in pairs)
+
+
+def _check_blocks(x: Tensor, blocksize: int, mode: str) -> None:
+    require_one_of("mode", mode, ("DCR", "CRD"))
+    require(x.rank == 4, "the input needs a rank of 4")
+    require(blocksize >= 1, f"blocksize {blocksize} is not positive")
+
+
+@op("DepthToSpace")
+def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    _check_blocks(x, blocksize, mode)
+    batch, channels, height, width = x.shape
+    require(channels % blocksize**2 == 0, f"{channels} channels do not divide into blocks of {blocksize**2}")
+    depth = channels // blocksize**2
+    if mode == "DCR":
+        x = x.reshape([batch, blocksize, blocksize, depth, height, width]).permute([0, 3, 4, 1, 5, 2])
+    else:
+        x = x.reshape([batch, depth, blocksize, blocksize, height, width]).permute([0, 1, 4, 2, 5, 3])
+    return x.reshape([batch, depth, height * blocksize, width * blocksize])
+
+
+@op("SpaceToDepth")
+def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    _check_blocks(x, blocksize, mode)
+    batch, channels, height, width = x.shape
+    require(height % blocksize == width % blocksize == 0, f"{height} by {width} is not whole blocks of {blocksize}")
+    rows, columns = height // blocksize, width // blocksize
+    x = x.reshape([batch, channels, rows, blocksize, columns, blocksize])
+    x = x.permute([0, 3, 5, 1, 2, 4] if mode == "DCR" else [0, 1, 3, 5, 2, 4])
+    return x.reshape([batch, channels * blocksize**2, rows, columns])
 
 
 @op("Concat")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from anygpu.graph.dims import Shape, product
-from anygpu.graph.dtypes import Array, DType, accumulator, highest, is_float, lowest, widen
+from anygpu.graph.dtypes import INT32, Array, DType, accumulator, highest, is_float, lowest, widen
 from anygpu.graph.primitives.base import Primitive
 from anygpu.graph.primitives.elementwise import FUNCTIONS
 
@@ -46,6 +46,33 @@ class Reduce(Primitive):
         dtype = np.float64 if is_float(x.dtype) and combine is np.add else x.dtype
         total = combine.reduce(x, self.axes, dtype, keepdims=True, initial=identity(self.function, x.dtype))
         return np.asarray(total / product(x.shape[axis] for axis in self.axes) if self.function == "mean" else total)
+
+
+@dataclass(frozen=True, eq=False)
+class ArgExtreme(Primitive):
+    """The int32 place of the first `max` or `min` along an axis, which is not empty and stays. A NaN beats all."""
+
+    function: str
+    axis: int
+
+    @property
+    def name(self) -> str:
+        return f"arg_{self.function}"
+
+    def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
+        return tuple(1 if axis == self.axis else size for axis, size in enumerate(inputs[0].shape)), INT32
+
+    def evaluate(self, *inputs: Array) -> Array:
+        find = np.argmax if self.function == "max" else np.argmin
+        return np.asarray(find(widen(inputs[0]), self.axis, keepdims=True))
+
+    def expand(self, *inputs: Tensor) -> Tensor:
+        x = inputs[0].cast(accumulator(inputs[0].dtype))
+        size = x.shape[self.axis]
+        found = x.apply("equal", x.reduce(self.function, [self.axis]))
+        if is_float(x.dtype):
+            found = found | x.apply("isnan")
+        return found.where(x.iota(size).along(self.axis, x.rank), size - 1).reduce("min", [self.axis])
 
 
 @dataclass(frozen=True, eq=False)
