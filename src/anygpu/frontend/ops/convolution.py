@@ -13,17 +13,34 @@ from anygpu.graph.tensor import Tensor
 def _with_fixed_shape(x: Tensor, w: Tensor, kernel_shape: list[int] | None) -> tuple[Tensor, Tensor, list[int]]:
     """Kernels are compiled for one filter shape and one number of channels."""
     require(x.rank >= 3 and w.rank == x.rank, "the input and the filter need the same rank, at least 3")
-    require(x.dtype == w.dtype, "the input and the filter differ in type")
     shape = [int(size) for size in w.shape]
     require(not kernel_shape or kernel_shape == shape[2:], f"kernel_shape {kernel_shape} is not the filter's")
     return x.reshape([x.shape[0], int(x.shape[1]), *x.shape[2:]]), w.reshape(shape), shape
 
 
-def _add_bias(y: Tensor, bias: Tensor | None) -> Tensor:
+def add_bias(y: Tensor, bias: Tensor | None) -> Tensor:
     if bias is None:
         return y
     require(bias.shape == y.shape[1:2], f"the bias needs the shape [{y.shape[1]}]")
     return y + bias.along(1, y.rank)
+
+
+def convolution_of(
+    x: Tensor,
+    w: Tensor,
+    auto_pad: str,
+    dilations: list[int] | None,
+    group: int,
+    kernel_shape: list[int] | None,
+    pads: list[int] | None,
+    strides: list[int] | None,
+) -> tuple[Conv, Tensor, Tensor]:
+    """The primitive that Conv's attributes describe, and its operands."""
+    x, w, (filters, depth, *kernel) = _with_fixed_shape(x, w, kernel_shape)
+    require(group >= 1 and filters % group == 0, f"{filters} filters do not divide into {group} groups")
+    require(x.shape[1] == depth * group, f"the input has {x.shape[1]} channels, the filter is for {depth * group}")
+    found = geometry(x.shape[2:], kernel, auto_pad, pads, strides, dilations)
+    return Conv(found.sizes, found.before, found.strides, found.dilations, group), x, w
 
 
 @op("Conv")
@@ -39,11 +56,9 @@ def conv(
     pads: list[int] | None = None,
     strides: list[int] | None = None,
 ) -> Tensor:
-    x, w, (filters, depth, *kernel) = _with_fixed_shape(x, w, kernel_shape)
-    require(group >= 1 and filters % group == 0, f"{filters} filters do not divide into {group} groups")
-    require(x.shape[1] == depth * group, f"the input has {x.shape[1]} channels, the filter is for {depth * group}")
-    found = geometry(x.shape[2:], kernel, auto_pad, pads, strides, dilations)
-    return _add_bias(x.then(Conv(found.sizes, found.before, found.strides, found.dilations, group), w), bias)
+    require(x.dtype == w.dtype, "the input and the filter differ in type")
+    primitive, x, w = convolution_of(x, w, auto_pad, dilations, group, kernel_shape, pads, strides)
+    return add_bias(x.then(primitive, w), bias)
 
 
 @op("ConvTranspose")
@@ -61,6 +76,7 @@ def conv_transpose(
     pads: list[int] | None = None,
     strides: list[int] | None = None,
 ) -> Tensor:
+    require(x.dtype == w.dtype, "the input and the filter differ in type")
     x, w, (channels, _, *kernel) = _with_fixed_shape(x, w, kernel_shape)
     require(group >= 1 and channels % group == 0, f"{channels} channels do not divide into {group} groups")
     require(x.shape[1] == channels, f"the input has {x.shape[1]} channels, the filter is for {channels}")
@@ -80,4 +96,4 @@ def conv_transpose(
             sizes.append(whole - widths[axis] - widths[axis + count])
             before.append(widths[axis])
     require(all(size >= 0 for size in sizes), f"the padding leaves the sizes {sizes}")
-    return _add_bias(x.then(ConvTranspose(tuple(sizes), tuple(before), steps, gaps, group), w), bias)
+    return add_bias(x.then(ConvTranspose(tuple(sizes), tuple(before), steps, gaps, group), w), bias)

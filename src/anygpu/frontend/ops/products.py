@@ -9,11 +9,21 @@ from anygpu.graph.dtypes import FLOAT32, is_float
 from anygpu.graph.tensor import Tensor
 
 
+def as_matrices(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """A vector is a row on the left, and a column on the right."""
+    require(a.rank and b.rank, "an operand is a scalar")
+    return a.unsqueeze(0) if a.rank == 1 else a, b.unsqueeze(1) if b.rank == 1 else b
+
+
+def without_vector_axes(y: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """The product of `as_matrices(a, b)`, without the axes which that added."""
+    return y.reshape([*y.shape[:-2], *y.shape[-2:-1] * (a.rank > 1), *y.shape[-1:] * (b.rank > 1)])
+
+
 @op("MatMul")
 def matmul(a: Tensor, b: Tensor) -> Tensor:
-    require(a.rank and b.rank, "an operand is a scalar")
-    y = (a.unsqueeze(0) if a.rank == 1 else a) @ (b.unsqueeze(1) if b.rank == 1 else b)
-    return y.reshape([*y.shape[:-2], *y.shape[-2:-1] * (a.rank > 1), *y.shape[-1:] * (b.rank > 1)])
+    left, right = as_matrices(a, b)
+    return without_vector_axes(left @ right, a, b)
 
 
 def _scaled(x: Tensor, factor: float) -> Tensor:
