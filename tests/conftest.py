@@ -5,6 +5,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests import support
 from tests.support import CPU, WEBGPU
 
 settings.register_profile(
@@ -12,6 +13,15 @@ settings.register_profile(
 )
 settings.register_profile("long", settings.get_profile("quick"), max_examples=300, derandomize=False)
 settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--binding", choices=["dawn", "wgpu"], help="the WebGPU binding; Dawn where it is installed")
+
+
+def pytest_configure(config):
+    if binding := config.getoption("binding"):
+        support.WEBGPU_OPTIONS["binding"] = binding
 
 
 @pytest.fixture(params=[CPU, WEBGPU], ids=["cpu", "webgpu"], scope="session")

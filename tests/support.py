@@ -10,6 +10,7 @@ import anygpu
 CPU = "CPUExecutionProvider"
 WEBGPU = "WebGpuExecutionProvider"
 OPSET = 22
+WEBGPU_OPTIONS = {}  # from pytest's command line
 
 node = helper.make_node
 
@@ -56,6 +57,8 @@ def open_session(model, provider, *, fallback=False, **provider_options):
     options = anygpu.SessionOptions()
     if provider != CPU and not fallback:
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    if provider == WEBGPU:
+        provider_options = WEBGPU_OPTIONS | provider_options
     return anygpu.InferenceSession(model, options, [(provider, {} if provider == CPU else provider_options)])
 
 

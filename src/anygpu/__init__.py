@@ -1,8 +1,17 @@
 """Run ONNX models on any GPU through WebGPU, behind onnxruntime's API."""
 
-from anygpu.api.options import SessionOptions
-from anygpu.api.providers import get_available_providers
-from anygpu.api.session import InferenceSession
+from anygpu.api.environment import (
+    capi,
+    disable_telemetry_events,
+    get_device,
+    preload_dlls,
+    set_default_logger_severity,
+    set_default_logger_verbosity,
+)
+from anygpu.api.options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
+from anygpu.api.providers import get_all_providers, get_available_providers
+from anygpu.api.redirection import install_as_onnxruntime
+from anygpu.api.session import InferenceSession, NodeArg
 from anygpu.errors import (
     AnyGpuError,
     EPFail,
@@ -13,17 +22,34 @@ from anygpu.errors import (
     NoSuchFile,
     Unsupported,
 )
+from anygpu.frontend.model import ModelMetadata
+
+__version__ = "0.1.0"
 
 __all__ = [
     "AnyGpuError",
     "EPFail",
+    "ExecutionMode",
+    "ExecutionOrder",
     "Fail",
+    "GraphOptimizationLevel",
     "InferenceSession",
     "InvalidArgument",
     "InvalidGraph",
     "InvalidProtobuf",
+    "ModelMetadata",
     "NoSuchFile",
+    "NodeArg",
+    "RunOptions",
     "SessionOptions",
     "Unsupported",
+    "capi",
+    "disable_telemetry_events",
+    "get_all_providers",
     "get_available_providers",
+    "get_device",
+    "install_as_onnxruntime",
+    "preload_dlls",
+    "set_default_logger_severity",
+    "set_default_logger_verbosity",
 ]

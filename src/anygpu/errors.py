@@ -26,11 +26,16 @@ class NoSuchFile(AnyGpuError):
 
 
 class Unsupported(AnyGpuError):
-    """The model is valid, but anygpu cannot run it. onnxruntime calls this `NotImplemented`."""
+    """The model is valid, but anygpu cannot run it."""
 
 
 class EPFail(AnyGpuError):
     """A provider has no device, lost it, or ran out of its memory."""
+
+
+# onnxruntime's other names
+NotImplemented = Unsupported
+RuntimeException = AnyGpuError
 
 
 def require(condition: object, message: str) -> None:

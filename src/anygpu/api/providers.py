@@ -17,6 +17,10 @@ ProviderChoice: TypeAlias = str | tuple[str, Options]
 
 CPU = CpuProvider.name
 WEBGPU = webgpu.NAME
+_ONNXRUNTIME_ONLY = {
+    f"{name}ExecutionProvider"
+    for name in ("Azure", "CANN", "CUDA", "CoreML", "Dml", "MIGraphX", "OpenVINO", "QNN", "ROCM", "Tensorrt")
+}
 
 
 def _open_cpu(options: Options) -> Provider:
@@ -32,7 +36,11 @@ def get_available_providers() -> list[str]:
     return [WEBGPU, CPU] if webgpu.list_adapters() else [CPU]
 
 
-def requested_providers(
+def get_all_providers() -> list[str]:
+    return list(_OPENERS)
+
+
+def paired_providers(
     providers: Sequence[ProviderChoice] | None, provider_options: Sequence[Options] | None
 ) -> dict[str, Options]:
     if isinstance(providers, str):
@@ -49,6 +57,17 @@ def requested_providers(
         else:
             raise InvalidArgument("a provider is a name, or without provider_options a (name, options) pair")
         requested.setdefault(name, options or {})
+    return requested
+
+
+def requested_providers(
+    providers: Sequence[ProviderChoice] | None, provider_options: Sequence[Options] | None
+) -> dict[str, Options]:
+    requested = paired_providers(providers, provider_options)
+    if foreign := [name for name in requested if name in _ONNXRUNTIME_ONLY]:
+        raise InvalidArgument(
+            f"anygpu has no {foreign[0]}: name {WEBGPU}, or run the program unchanged with `anygpu exec`"
+        )
     check_option_names("anygpu", requested, _OPENERS, "provider")
     return requested
 
@@ -63,7 +82,7 @@ def open_providers(requested: Mapping[str, Options], *, cpu_fallback: bool) -> P
         except EPFail as error:
             if not cpu_fallback:
                 raise Fail(f"session.disable_cpu_ep_fallback is set, but {error}") from None
-            warnings.warn(f"anygpu is running on the CPU: {error}", RuntimeWarning, stacklevel=3)
+            warnings.warn(f"anygpu is running on the CPU: {error}", RuntimeWarning, stacklevel=4)
     host = next((provider for provider in providers if isinstance(provider, CpuProvider)), CpuProvider())
     if cpu_fallback and host not in providers:
         providers.append(host)

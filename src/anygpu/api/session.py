@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+import os
+import traceback
+import warnings
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
 
 from anygpu.api.feeds import checked_feed
-from anygpu.api.options import SessionOptions, cpu_fallback_disabled
-from anygpu.api.providers import Options, ProviderChoice, open_providers, requested_providers
+from anygpu.api.options import RunOptions, SessionOptions, cpu_fallback_disabled
+from anygpu.api.profiling import Profiler
+from anygpu.api.providers import CPU, Options, ProviderChoice, open_providers, requested_providers
+from anygpu.engine.placement import Placer
 from anygpu.engine.program import Program
-from anygpu.errors import InvalidArgument
+from anygpu.errors import Fail, InvalidArgument
 from anygpu.frontend.host import Host, Value
 from anygpu.frontend.interpreter import Context
 from anygpu.frontend.loading import ModelSource, load_model
@@ -30,6 +39,13 @@ def _node_arg(name: str, declared: ValueType) -> NodeArg:
     return NodeArg(name, declared.text, list(declared.shape or ()))
 
 
+def _with_dimensions(declared: ValueType, sizes: Mapping[str, int]) -> ValueType:
+    shape = declared.shape and tuple(
+        sizes.get(size, size) if isinstance(size, str) else size for size in declared.shape
+    )
+    return replace(declared, shape=shape)
+
+
 class InferenceSession:
     """A model, ready to run. It is compiled at the first `run`, and again only for shapes that no plan covers."""
 
@@ -39,15 +55,31 @@ class InferenceSession:
         sess_options: SessionOptions | None = None,
         providers: Sequence[ProviderChoice] | None = None,
         provider_options: Sequence[Options] | None = None,
+        *,
+        disabled_optimizers: Collection[str] | None = None,  # onnxruntime's; no effect
     ) -> None:
-        self._sess_options = sess_options or SessionOptions()
-        requested = requested_providers(providers, provider_options)
-        self._model = load_model(path_or_bytes)
-        self._placer = open_providers(requested, cpu_fallback=not cpu_fallback_disabled(self._sess_options))
+        self._sess_options = options = deepcopy(sess_options) or SessionOptions()
+        if options.optimized_model_filepath:
+            warnings.warn("anygpu writes no optimized_model_filepath: it optimizes no ONNX graph", stacklevel=2)
+        self._profiler = Profiler(options.profile_file_prefix) if options.enable_profiling else None
+        self._worker = ThreadPoolExecutor(1, "anygpu")
+        self._opened: Placer | None = None
+        self._programs: dict[tuple[tuple[str, ...], tuple[str, ...]], Program] = {}
+
+        # Libraries read these two, and pickling needs them.
+        self._model_path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
+        self._model_bytes = path_or_bytes if self._model_path is None else None
+        self._folder = Path.cwd()
+
+        with self._span("model_loading"):
+            self._model = load_model(path_or_bytes)
         graph = self._model.graph
+        graph.inputs = {name: _with_dimensions(kind, options._dimensions) for name, kind in graph.inputs.items()}
+        graph.outputs = [(name, _with_dimensions(kind, options._dimensions)) for name, kind in graph.outputs]
         self._required = {name: declared for name, declared in graph.inputs.items() if name not in graph.initializers}
         self._output_places = {name: place for place, (name, _) in enumerate(graph.outputs)}
-        self._programs: dict[tuple[tuple[str, ...], tuple[str, ...]], Program] = {}
+        with self._span("session_initialization"):
+            self._open(providers, provider_options)
 
     def get_inputs(self) -> list[NodeArg]:
         return [_node_arg(name, declared) for name, declared in self._required.items()]
@@ -55,20 +87,133 @@ class InferenceSession:
     def get_outputs(self) -> list[NodeArg]:
         return [_node_arg(name, declared) for name, declared in self._model.graph.outputs]
 
-    def get_providers(self) -> list[str]:
-        return [provider.name for provider in self._placer.providers]
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        inputs = self._model.graph.inputs
+        return [_node_arg(name, declared) for name, declared in inputs.items() if name not in self._required]
 
     def get_modelmeta(self) -> ModelMetadata:
         return self._model.metadata
 
+    def get_session_options(self) -> SessionOptions:
+        return self._sess_options
+
+    def get_providers(self) -> list[str]:
+        return list(self._providers)
+
+    def get_provider_options(self) -> dict[str, dict[str, Any]]:
+        return {name: dict(options) for name, options in self._provider_options.items()}
+
+    def set_providers(
+        self, providers: Sequence[ProviderChoice] | None = None, provider_options: Sequence[Options] | None = None
+    ) -> None:
+        """Move the model to other providers, where it is compiled anew."""
+        self._check_open()
+        self._open(providers, provider_options)
+
+    def disable_fallback(self) -> None:
+        """No effect: anygpu never retries a failed run on another provider."""
+
+    def enable_fallback(self) -> None:
+        """No effect: anygpu never retries a failed run on another provider."""
+
     def run(
-        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
     ) -> list[Any]:
         """The outputs named, or all of them, as arrays that belong to the caller."""
         program, arguments = self._prepare(output_names, input_feed)
-        return program.run(arguments)
+        return self._execute(program, arguments, run_options)
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[Any], Any, str], None],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Queue a run. Another thread then calls `callback(outputs, user_data, error)`; on success `error` is empty."""
+        self._check_open()
+        feed = dict(input_feed)
+
+        def work() -> None:
+            try:
+                outputs, message = self.run(output_names, feed, run_options), ""
+            except Exception as error:
+                outputs, message = [], f"{type(error).__name__}: {error}"
+            try:
+                callback(outputs, user_data, message)
+            except Exception:
+                traceback.print_exc()  # the executor would hide it
+
+        self._worker.submit(work)
+
+    def end_profiling(self) -> str:
+        """Write the Chrome trace, and return its path: empty unless the session was profiling."""
+        profiler, self._profiler = self._profiler, None
+        return profiler.write() if profiler else ""
+
+    def get_profiling_start_time_ns(self) -> int:
+        return self._profiler.start_time_ns if self._profiler else 0
+
+    def close(self) -> None:
+        """Free the device's memory now, as dropping the session would. A run in progress finishes first."""
+        self._opened = None
+        self._programs = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What it takes to open the session again, and a subclass's public attributes."""
+        self._check_open()
+        source = self._model_bytes if self._model_path is None else str(self._folder / self._model_path)
+        source = bytes(source) if isinstance(source, memoryview) else source
+        public = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        return {"arguments": (source, self._sess_options, list(self._requested.items())), "attributes": public}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        InferenceSession.__init__(self, *state["arguments"])
+        vars(self).update(state["attributes"])
+
+    def _open(self, providers: Sequence[ProviderChoice] | None, provider_options: Sequence[Options] | None) -> None:
+        requested = requested_providers(providers, provider_options)
+        self._opened = open_providers(requested, cpu_fallback=not cpu_fallback_disabled(self._sess_options))
+        self._requested = requested
+        self._providers = [provider.name for provider in self._opened.providers]
+        self._provider_options = {name: requested.get(name, {}) for name in self._providers}
+        self._programs = {}
+        self._process = os.getpid()
+
+    @property
+    def _placer(self) -> Placer:
+        return self._check_open()
+
+    def _check_open(self) -> Placer:
+        if self._opened is None:
+            raise Fail("the session is closed")
+        if self._process != os.getpid() and self._providers != [CPU]:
+            raise Fail(
+                "the session was made before this process was forked, and a GPU does not survive a fork: start "
+                'workers with multiprocessing.get_context("spawn"), and pass them the session or open one in each'
+            )
+        return self._opened
+
+    def _span(self, name: str) -> AbstractContextManager[None]:
+        return self._profiler.span(name) if self._profiler else nullcontext()
+
+    def _execute(
+        self, program: Program, arguments: list[Any], options: RunOptions | None, keep: bool | Sequence[bool] = False
+    ) -> list[Any]:
+        if options is not None and options.terminate:
+            raise Fail("the run was cancelled: its RunOptions have `terminate` set")
+        with self._span("model_run"):
+            return program.run(arguments, keep)
 
     def _prepare(self, output_names: Sequence[str] | None, feed: Mapping[str, Any]) -> tuple[Program, list[Any]]:
+        placer = self._check_open()
         declared = self._model.graph.inputs
         inputs = tuple(name for name in declared if name in feed or name in self._required)
         if unknown := [name for name in feed if name not in declared]:
@@ -83,7 +228,7 @@ class InferenceSession:
                 raise InvalidArgument(f"the model has no output {unknown[0]!r}; it has {list(self._output_places)}")
             shapes = [[size if isinstance(size, int) else None for size in declared[n].shape or ()] for n in inputs]
             function = _Traced(self._model, inputs, [self._output_places[name] for name in outputs])
-            program = self._programs.setdefault((inputs, outputs), Program(function, self._placer, shapes, inputs))
+            program = self._programs.setdefault((inputs, outputs), Program(function, placer, shapes, inputs))
         return program, arguments
 
 

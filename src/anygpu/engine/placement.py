@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
@@ -53,6 +54,7 @@ class Placer:
 
     providers: list[Provider]
     host: CpuProvider
+    lock: threading.RLock = field(default_factory=threading.RLock)  # a session's programs share scratch memory
 
     def require_host(self, what: str, why: str) -> None:
         if self.host not in self.providers:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Hashable, Iterator, Sequence
 
 from anygpu.engine.placement import Placer, Segment
@@ -33,11 +32,10 @@ class Program:
         self.traces = 0
         self._roots: dict[Hashable, Step] = {}
         self._sizes_seen: dict[Hashable, int | None] = {}
-        self._lock = threading.RLock()
 
     def run(self, arguments: list[Data], keep: bool | Sequence[bool] = False) -> list[Data]:
         """A result with `keep` may stay on its device."""
-        with self._lock:
+        with self.placer.lock:
             root = self._root(structure(arguments))
             state = _start(arguments, keep)
             step: Step | None = root

@@ -1,0 +1,37 @@
+"""A session's profile, in the Chrome trace format that onnxruntime writes."""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+
+class Profiler:
+    def __init__(self, prefix: str) -> None:
+        self.events: list[dict[str, Any]] = []
+        self.start_time_ns = time.time_ns()
+        self._origin = time.perf_counter()
+        self._path = Path(f"{prefix}_{datetime.now():%Y-%m-%d_%H-%M-%S_%f}.json")
+
+    @contextmanager
+    def span(self, name: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self._add("Session", name, start, time.perf_counter() - start, threading.get_native_id(), {})
+
+    def write(self) -> str:
+        self._path.write_text(json.dumps(self.events), encoding="utf-8")
+        return str(self._path)
+
+    def _add(self, category: str, name: str, start: float, seconds: float, row: int, details: dict[str, Any]) -> None:
+        times = {"ts": (start - self._origin) * 1e6, "dur": seconds * 1e6}
+        self.events.append(
+            {"cat": category, "name": name, "ph": "X", "pid": os.getpid(), "tid": row, **times, "args": details}
+        )

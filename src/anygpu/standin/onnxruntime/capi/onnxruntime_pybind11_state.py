@@ -1,0 +1,2 @@
+from anygpu import *  # noqa: F403
+from anygpu.errors import *  # noqa: F403
