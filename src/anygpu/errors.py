@@ -41,3 +41,8 @@ RuntimeException = AnyGpuError
 def require(condition: object, message: str) -> None:
     if not condition:
         raise InvalidArgument(message)
+
+
+def located(error: AnyGpuError, place: str, details: str = "") -> AnyGpuError:
+    """The same error, with a message that starts with its place."""
+    return type(error)((str(error) if str(error).startswith(place) else f"{place}: {error}") + details)

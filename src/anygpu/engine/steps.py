@@ -11,6 +11,7 @@ import numpy as np
 
 from anygpu.engine.placement import Segment
 from anygpu.engine.values import fingerprint, leaves, map_leaves, structure
+from anygpu.errors import AnyGpuError, located
 from anygpu.graph.dtypes import STRING
 from anygpu.graph.formulas import Condition, Formulas, holds
 from anygpu.providers.base import TensorData
@@ -72,9 +73,13 @@ class Read:
 class Call:
     function: Callable[[list[Any]], list[Any]]
     arguments: list[Any]  # slots
+    place: str = ""  # the model's node
 
     def __call__(self, state: State) -> None:
-        state.results = self.function(map_leaves(state.slots.__getitem__, self.arguments))
+        try:
+            state.results = self.function(map_leaves(state.slots.__getitem__, self.arguments))
+        except AnyGpuError as error:
+            raise located(error, self.place) from error.__cause__
         state.symbols.append(fingerprint(repr(structure(state.results)).encode()))
         state.add(state.results)
 
@@ -101,10 +106,13 @@ class Step:
     signature: Hashable = None  # equal for the steps of two traces that went the same way
     formulas: Formulas = field(default_factory=Formulas)
     conditions: list[Condition] = field(default_factory=list)
+    symbol_count: int = 0  # a call before it may give results of other ranks, and so other symbols
     children: list[Step] = field(default_factory=list)
     _choices: dict[tuple[int, ...], Step] = field(default_factory=dict)
 
     def admits(self, symbols: list[int]) -> bool:
+        if len(symbols) != self.symbol_count:
+            return False
         return not self.conditions or holds(self.conditions, self.formulas.evaluate(symbols))
 
     def next(self, symbols: list[int]) -> Step | None:

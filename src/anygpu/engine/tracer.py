@@ -44,8 +44,6 @@ class Tracer:
 
     def run(self, arguments: list[Data]) -> None:
         inputs = self._receive(arguments, self._program.declared, self._program.names, "arguments")
-        if self._program.declared is not None:
-            self._on_host = {slot for slot, data in self._state.slots.items() if isinstance(data, np.ndarray)}
         results = self._program.function(self, inputs)
         places = count()
         layout = map_leaves(lambda _: next(places), results)
@@ -77,10 +75,11 @@ class Tracer:
         self, function: Callable[[list[Data]], list[Data]], arguments: Sequence[Value], *, computes: bool
     ) -> list[Value]:
         origins = active_scope().origins
+        place = ", ".join(map(str, origins))
         if computes:
-            self._program.placer.require_host(", ".join(map(str, origins)), "it has no GPU form for these inputs")
+            self._program.placer.require_host(place, "it has no GPU form for these inputs")
         self._materialize(list(leaves(arguments)), fetch=computes)
-        self._take(origins, lambda: Call(function, map_leaves(self._slots.__getitem__, arguments)))
+        self._take(origins, lambda: Call(function, map_leaves(self._slots.__getitem__, arguments), place))
         int(self._symbol("structure", is_size=False))
         return self._receive(self._state.results, None, (), origins)
 
@@ -118,6 +117,8 @@ class Tracer:
                 shape.append(size if axis < len(fixed) and fixed[axis] is not None else dims.simplify(symbol))
             tensor = node(Input(first_slot + place, tuple(shape), data.dtype))
             self._slots[tensor] = first_slot + place
+            if isinstance(data, np.ndarray):
+                self._on_host.add(first_slot + place)
             return tensor
 
         return [
@@ -165,7 +166,7 @@ class Tracer:
             with self._symbols.assuming() as placement:
                 action = make()
             writer = FormulaWriter(self._symbols)
-            step = Step(action, signature, writer.formulas, writer.conditions(guards + placement.guards))
+            step = Step(action, signature, writer.formulas, writer.conditions(guards + placement.guards), len(values))
         self._step.adopt(step, values)
         self._step = step
         assert step.action is not None

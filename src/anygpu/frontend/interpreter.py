@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from anygpu.errors import AnyGpuError, InvalidGraph, Unsupported
+from anygpu.errors import AnyGpuError, Fail, InvalidGraph, Unsupported, located
 from anygpu.frontend import ops
 from anygpu.frontend.host import Host, Value
 from anygpu.frontend.model import AttributeReference, Body, Model, Node
@@ -49,7 +49,11 @@ class Context:
                 raise InvalidGraph(f"it has {len(results)} outputs, not {len(node.outputs)}")
             return results
         except AnyGpuError as error:
-            raise type(error)(_describe(node, inputs, error)) from error.__cause__
+            raise _described(error, node, inputs) from error.__cause__
+        except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
+            # Operators do not check what ONNX's schemas rule out, such as an attribute of the wrong type.
+            failure = Fail(f"cannot run with these inputs and attributes ({type(error).__name__}: {error})")
+            raise _described(failure, node, inputs) from error
         finally:
             scope.origins = outer
 
@@ -70,13 +74,12 @@ class Context:
         return Context(self.host, self.model, {}, {**function.defaults, **attributes}).run(function, arguments)
 
 
-def _describe(node: Node, inputs: list[Value], error: AnyGpuError) -> str:
-    lines = [f"{Origin(node.operator, node.name)}: {error}"]
+def _described(error: AnyGpuError, node: Node, inputs: list[Value]) -> AnyGpuError:
     width = max((len(repr(name)) for name in node.inputs), default=0)
-    lines += [
-        f"  input {n}  {name!r:{width}}  {value}" for n, (name, value) in enumerate(zip(node.inputs, inputs)) if name
+    lines = [
+        f"\n  input {n}  {name!r:{width}}  {value}" for n, (name, value) in enumerate(zip(node.inputs, inputs)) if name
     ]
-    return "\n".join(lines)
+    return located(error, str(Origin(node.operator, node.name)), "".join(lines))
 
 
 def all_nodes(body: Body) -> Iterator[Node]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -60,7 +61,11 @@ class _Interpreter(Executable):
         def resolve(value: Expression) -> int | float:
             return sizes[self._steps[id(value)]]  # type: ignore[no-any-return]
 
-        values = self._constants | {tensor: np.asarray(inputs[slot]) for slot, tensor in self._graph.inputs.items()}
+        # An input that is only passed on stays where it is.
+        values: dict[Tensor, Any] = self._constants | {
+            tensor: inputs[slot] if self._graph.users[tensor] == [None] else np.asarray(inputs[slot])
+            for slot, tensor in self._graph.inputs.items()
+        }
         for tensor in self._nodes:
             try:
                 operands = [values[source] for source in tensor.inputs]
