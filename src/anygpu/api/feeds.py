@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from anygpu.errors import InvalidArgument
-from anygpu.frontend.host import Data
+from anygpu.frontend.host import Data, FedMap
 from anygpu.frontend.model import ValueType
 from anygpu.graph.dtypes import STRING, Array, DType, is_float
 from anygpu.providers.base import DeviceArray
@@ -20,6 +22,8 @@ def checked_feed(name: str, value: Any, declared: ValueType) -> Data:
         if not isinstance(value, list | tuple):
             raise InvalidArgument(f"input {name!r} is a {declared.text}: feed it a list")
         return [checked_feed(name, item, declared.element) for item in value]
+    if declared.element is not None and declared.kind == "map":
+        return _boxed_map(name, value, declared)
     array = value if isinstance(value, np.ndarray | DeviceArray) else _from_python(name, value, declared.dtype)
     if isinstance(array, np.ndarray):
         if array.dtype.kind in "US":
@@ -35,6 +39,20 @@ def checked_feed(name: str, value: Any, declared: ValueType) -> Data:
     ):
         raise InvalidArgument(f"input {name!r} has the shape {list(array.shape)}, but the model takes {list(shape)}")
     return array
+
+
+def _boxed_map(name: str, value: Any, declared: ValueType) -> Array:
+    key_type = str if declared.text.startswith("map(string") else int | np.integer
+    if not isinstance(value, Mapping) or not all(isinstance(key, key_type) for key in value):
+        raise InvalidArgument(f"input {name!r} is a {declared.text}: feed it a dict with such keys")
+    assert declared.element is not None
+    values = checked_feed(name, list(value.values()), replace(declared.element, shape=None))
+    return np.array(FedMap(dict(zip(value, values.tolist())), values.dtype), object)
+
+
+def unboxed(result: Data) -> Any:
+    """Maps travel in arrays of objects; the caller gets a dict, or a list of them."""
+    return result.tolist() if isinstance(result, np.ndarray) and result.dtype == STRING else result
 
 
 def _from_python(name: str, value: Any, dtype: DType | None) -> Array:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from anygpu.api.feeds import checked_feed
+from anygpu.api.feeds import checked_feed, unboxed
 from anygpu.api.options import RunOptions, SessionOptions, cpu_fallback_disabled
 from anygpu.api.profiling import Profiler
 from anygpu.api.providers import CPU, Options, ProviderChoice, open_providers, requested_providers
@@ -78,6 +78,7 @@ class InferenceSession:
         graph.outputs = [(name, _with_dimensions(kind, options._dimensions)) for name, kind in graph.outputs]
         self._required = {name: declared for name, declared in graph.inputs.items() if name not in graph.initializers}
         self._output_places = {name: place for place, (name, _) in enumerate(graph.outputs)}
+        self._maps = {name for name, declared in graph.outputs if "map(" in declared.text}
         with self._span("session_initialization"):
             self._open(providers, provider_options)
 
@@ -121,7 +122,11 @@ class InferenceSession:
     ) -> list[Any]:
         """The outputs named, or all of them, as arrays that belong to the caller."""
         program, arguments = self._prepare(output_names, input_feed)
-        return self._execute(program, arguments, run_options)
+        results = self._execute(program, arguments, run_options)
+        if self._maps:
+            names = output_names or self._output_places
+            return [unboxed(result) if name in self._maps else result for name, result in zip(names, results)]
+        return results
 
     def run_async(
         self,

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeAlias
 
-from anygpu.graph.dtypes import Array
+from anygpu.graph.dtypes import Array, DType
 from anygpu.graph.tensor import Tensor
 
 # A tensor, a sequence, or an empty optional.
@@ -14,6 +14,14 @@ Value: TypeAlias = "Tensor | list[Value] | None"
 # The same at run time. A tensor's data may be on a device: it has `shape` and `dtype`, and `np.asarray` fetches it.
 Data: TypeAlias = Any
 Traceable: TypeAlias = "Callable[[Host, list[Value]], list[Value]]"
+
+
+class FedMap(dict[Any, Any]):
+    """A map input. `dtype` is that of its values."""
+
+    def __init__(self, entries: Mapping[Any, Any], dtype: DType) -> None:
+        super().__init__(entries)
+        self.dtype = dtype
 
 
 class Host(Protocol):

@@ -1,0 +1,198 @@
+"""Operators with no numeric lowering. The host calls `onnx.reference` for them at each run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import chain, repeat
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from anygpu.errors import InvalidArgument, InvalidGraph, require
+from anygpu.frontend.decoding import dtype_of
+from anygpu.frontend.host import Data, Value
+from anygpu.frontend.ops.common import require_one_of
+from anygpu.frontend.registry import op
+from anygpu.graph.dtypes import FLOAT32, INT64, STRING, Array, DType, is_integer
+from anygpu.graph.tensor import Tensor
+from anygpu.graph.weights import Weight
+
+if TYPE_CHECKING:
+    from anygpu.frontend.interpreter import Context
+
+ML = "ai.onnx.ml"
+
+_BY_REFERENCE = {
+    "": ["ImageDecoder", "RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit", "TfIdfVectorizer"],
+    "ai.onnx.preview.training": ["Adagrad", "Adam", "Momentum"],
+    ML: [
+        "ArrayFeatureExtractor",
+        "Binarizer",
+        "FeatureVectorizer",
+        "Imputer",
+        "LabelEncoder",
+        "LinearClassifier",
+        "LinearRegressor",
+        "Normalizer",
+        "OneHotEncoder",
+        "SVMClassifier",
+        "SVMRegressor",
+        "Scaler",
+        "TreeEnsemble",
+        "TreeEnsembleClassifier",
+        "TreeEnsembleRegressor",
+    ],
+}
+# Given integers, the reference would compute these in integers.
+_ON_FLOATS = {"LinearRegressor", "Normalizer", "SVMClassifier", "SVMRegressor", "Scaler", "TreeEnsembleRegressor"}
+
+
+def _on_host(context: Context, function: Callable[..., Sequence[Array]], inputs: Sequence[Value]) -> list[Value]:
+    def call(arguments: list[Data]) -> list[Data]:
+        try:
+            with np.errstate(all="ignore"):
+                # Copies, because some reference operators write to their inputs.
+                return list(function(*(None if data is None else np.array(data) for data in arguments)))
+        except (ValueError, TypeError, LookupError, RuntimeError, ImportError) as error:
+            raise InvalidArgument(str(error)) from error
+
+    require(not any(isinstance(value, list) for value in inputs), "it takes no sequences")
+    return context.host.call(call, inputs, computes=True)
+
+
+def _attribute(schema: onnx.defs.OpSchema, name: str, value: Any) -> onnx.AttributeProto:
+    if name not in schema.attributes:
+        raise InvalidGraph(f"there is no attribute {name!r}")
+    if isinstance(value, Weight):
+        value = onnx.numpy_helper.from_array(value.load())
+    return helper.make_attribute(name, value, attr_type=schema.attributes[name].type.value)
+
+
+def _output_types(schema: onnx.defs.OpSchema, node: onnx.NodeProto, inputs: Sequence[Value]) -> list[DType | None]:
+    """The reference operators often return another type than their specification's."""
+    types = {
+        name: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(x.dtype), [None] * x.rank)
+        for name, x in zip(node.input, inputs)
+        if isinstance(x, Tensor)
+    }
+    try:
+        inferred = onnx.shape_inference.infer_node_outputs(schema, node, types)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        raise InvalidGraph(str(error)) from None
+    elements = [inferred.get(name, onnx.TypeProto()).tensor_type.elem_type for name in node.output]
+    return [
+        dtype_of(element) if element else FLOAT32 if output.type_str == "tensor(float)" else None
+        for element, output in zip(elements, chain(schema.outputs, repeat(schema.outputs[-1])))
+    ]
+
+
+def _by_reference(operator: str, domain: str) -> Callable[..., list[Value]]:
+    def run(*inputs: Value, opset: int, outputs: int, context: Context, **attributes: Any) -> list[Value]:
+        from onnx.reference import ReferenceEvaluator  # slow to import, and few models need it
+
+        try:
+            schema = onnx.defs.get_schema(operator, opset, domain)
+        except onnx.defs.SchemaError:
+            raise InvalidGraph(f"opset {opset} does not have it") from None
+        if operator in _ON_FLOATS:
+            inputs = tuple(x.cast(FLOAT32) if isinstance(x, Tensor) and is_integer(x.dtype) else x for x in inputs)
+        names = ["" if value is None else f"x{place}" for place, value in enumerate(inputs)]
+        node = helper.make_node(operator, names, [f"y{place}" for place in range(outputs)], domain=domain)
+        node.attribute.extend(_attribute(schema, name, value) for name, value in attributes.items())
+        dtypes = _output_types(schema, node, inputs)
+        evaluator = ReferenceEvaluator(node, opsets={domain: opset})
+
+        def evaluate(*arrays: Array) -> list[Array]:
+            results = evaluator.run(None, {name: array for name, array in zip(names, arrays) if name})
+            return [np.asarray(result, dtype) for result, dtype in zip(results, dtypes)]
+
+        return _on_host(context, evaluate, inputs)
+
+    return run
+
+
+for _domain, _operators in _BY_REFERENCE.items():
+    for _operator in _operators:
+        op(_operator, domain=_domain)(_by_reference(_operator, _domain))
+
+
+# The reference lacks the rest, or gives them other shapes than ONNX Runtime. A map is a dict in an array of objects.
+
+
+@op("CategoryMapper", domain=ML)
+def category_mapper(
+    x: Tensor,
+    *,
+    cats_int64s: list[int],
+    cats_strings: list[str],
+    default_int64: int = -1,
+    default_string: str = "_Unused",
+    context: Context,
+) -> list[Value]:
+    require(len(cats_int64s) == len(cats_strings), "cats_int64s and cats_strings differ in length")
+    if x.dtype == STRING:
+        return _looked_up(context, x, dict(zip(cats_strings, cats_int64s)), default_int64, INT64)
+    return _looked_up(context, x, dict(zip(cats_int64s, cats_strings)), default_string, STRING)
+
+
+def _looked_up(context: Context, x: Tensor, table: dict[Any, Any], default: Any, dtype: DType) -> list[Value]:
+    def look_up(keys: Array) -> list[Array]:
+        return [np.array([table.get(key, default) for key in keys.flat], dtype).reshape(keys.shape)]
+
+    return _on_host(context, look_up, [x])
+
+
+@op("ZipMap", domain=ML)
+def zip_map(
+    x: Tensor,
+    *,
+    classlabels_int64s: list[int] | None = None,
+    classlabels_strings: list[str] | None = None,
+    context: Context,
+) -> list[Value]:
+    labels = classlabels_int64s or classlabels_strings or []
+    require(x.rank in (1, 2) and x.shape[-1] == len(labels), f"expected rows of {len(labels)} scores")
+    return _on_host(
+        context, lambda rows: [np.array([dict(zip(labels, row)) for row in rows.tolist()], object)], [x.with_rank(2)]
+    )
+
+
+@op("DictVectorizer", domain=ML)
+def dict_vectorizer(
+    x: Tensor,
+    *,
+    int64_vocabulary: list[int] | None = None,
+    string_vocabulary: list[str] | None = None,
+    context: Context,
+) -> list[Value]:
+    keys = int64_vocabulary or string_vocabulary or []
+
+    def vectorize(boxed: Array) -> list[Array]:
+        entries = boxed.item()
+        absent = "" if entries.dtype == STRING else 0
+        return [np.array([[entries.get(key, absent) for key in keys]], entries.dtype)]
+
+    return _on_host(context, vectorize, [x])
+
+
+@op("CastMap", domain=ML)
+def cast_map(
+    x: Tensor, *, cast_to: str = "TO_FLOAT", map_form: str = "DENSE", max_map: int = 1, context: Context
+) -> list[Value]:
+    conversions: dict[str, tuple[Callable[[Any], Any], Any, DType]] = {
+        "TO_FLOAT": (float, 0, FLOAT32),
+        "TO_INT64": (int, 0, INT64),
+        "TO_STRING": (lambda value: value if isinstance(value, str) else f"{value:f}", "0.f", STRING),
+    }
+    require_one_of("cast_to", cast_to, conversions)
+    require_one_of("map_form", map_form, ["DENSE", "SPARSE"])
+    convert, absent, dtype = conversions[cast_to]
+
+    def cast(boxed: Array) -> list[Array]:
+        entries = boxed.item()
+        keys = sorted(entries) if map_form == "DENSE" else range(max_map)
+        return [np.array([[convert(entries[key]) if key in entries else absent for key in keys]], dtype)]
+
+    return _on_host(context, cast, [x])

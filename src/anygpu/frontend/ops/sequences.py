@@ -1,0 +1,144 @@
+"""Sequences and optionals: lists and None while tracing, so only the tensors in them reach a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import accumulate, pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from anygpu.errors import require
+from anygpu.frontend.host import Value
+from anygpu.frontend.model import Body, ValueType
+from anygpu.frontend.ops.common import normalize_axis
+from anygpu.frontend.registry import op
+from anygpu.graph.dims import Dim, ceil_div
+from anygpu.graph.dtypes import BOOL, INT64, is_integer
+from anygpu.graph.tensor import Tensor, concat
+
+if TYPE_CHECKING:
+    from anygpu.frontend.interpreter import Context
+
+
+def _items(sequence: Value) -> list[Any]:
+    require(isinstance(sequence, list), "expected a sequence")
+    assert isinstance(sequence, list)
+    return sequence
+
+
+def _of_one_type(items: list[Any]) -> list[Any]:
+    require(all(isinstance(x, Tensor) for x in items), "a sequence holds only tensors")
+    require(len({x.dtype for x in items}) <= 1, "the tensors of a sequence must have one type")
+    return items
+
+
+def _at_position(
+    context: Context, items: list[Any], position: Tensor, length: int, last: int, edit: Callable[[list[Any], int], Any]
+) -> tuple[Value]:
+    """`edit(items, position)`. A position that varies is applied at each run, which saves a trace for each value."""
+
+    def apply(values: list[Any], place: int) -> Any:
+        require(-length <= place <= last, f"position {place} is out of range for a sequence of {length}")
+        return edit(values, place + length if place < 0 else place)
+
+    require(position.size == 1 and is_integer(position.dtype), "the position must be one integer")
+    if position.is_constant:
+        return (apply(items, position.item),)
+    (result,) = context.host.call(
+        lambda data: [apply(data[0], np.asarray(data[1]).item())], [items, position], computes=False
+    )
+    return (result,)
+
+
+@op("SequenceEmpty")
+def sequence_empty(*, dtype: int = 1) -> tuple[Value]:
+    return ([],)
+
+
+@op("SequenceConstruct")
+def sequence_construct(first: Tensor, *others: Tensor) -> tuple[Value]:
+    return (_of_one_type([first, *others]),)
+
+
+@op("SequenceLength")
+def sequence_length(sequence: Value) -> Tensor:
+    return Tensor.scalar(len(_items(sequence)), INT64)
+
+
+@op("SequenceAt")
+def sequence_at(sequence: Value, position: Tensor, *, context: Context) -> tuple[Value]:
+    items = _items(sequence)
+    return _at_position(context, items, position, len(items), len(items) - 1, lambda values, place: values[place])
+
+
+@op("SequenceInsert")
+def sequence_insert(sequence: Value, x: Tensor, position: Tensor | None = None, *, context: Context) -> tuple[Value]:
+    items = _of_one_type([*_items(sequence), x])
+    if position is None:
+        return (items,)
+    length = len(items) - 1
+    return _at_position(
+        context, items, position, length, length, lambda values, place: [*values[:place], values[-1], *values[place:-1]]
+    )
+
+
+@op("SequenceErase")
+def sequence_erase(sequence: Value, position: Tensor | None = None, *, context: Context) -> tuple[Value]:
+    items, position = _items(sequence), Tensor.scalar(-1, INT64) if position is None else position
+    return _at_position(
+        context, items, position, len(items), len(items) - 1, lambda values, place: values[:place] + values[place + 1 :]
+    )
+
+
+@op("SplitToSequence")
+def split_to_sequence(
+    x: Tensor, split: Tensor | None = None, *, axis: int = 0, keepdims: int = 1, context: Context
+) -> tuple[Value]:
+    axis = normalize_axis(axis, x.rank)
+    total = x.shape[axis]
+    if split is None:
+        return ([x.slice(axis, n, n + 1) if keepdims else x.pick(axis, n) for n in range(total)],)
+    given: Any = context.host.value_of(split).tolist()
+    if split.rank == 0:
+        require(given > 0, f"the size {given} is not positive")
+        bounds: list[Dim] = [*(n * given for n in range(ceil_div(total, given))), total]
+    else:
+        require(split.rank == 1 and all(size >= 0 for size in given), f"the sizes {given} are not valid")
+        require(sum(given) == total, f"sizes {given} do not add up to {total}")
+        bounds = [0, *accumulate(given)]
+    return ([x.slice(axis, start, stop) for start, stop in pairwise(bounds)],)
+
+
+@op("ConcatFromSequence")
+def concat_from_sequence(sequence: Value, *, axis: int, new_axis: int = 0) -> Tensor:
+    items = _items(sequence)
+    require(items, "the sequence is empty")
+    axis = normalize_axis(axis, items[0].rank + bool(new_axis))
+    return concat([x.unsqueeze(axis) for x in items] if new_axis else items, axis)
+
+
+@op("SequenceMap")
+def sequence_map(sequence: Value, *others: Value, body: Body, context: Context) -> list[Value]:
+    length = len(_items(sequence))
+    columns = [value if isinstance(value, list) else [value] * length for value in (sequence, *others)]
+    require(all(len(column) == length for column in columns), "the sequences differ in length")
+    require(len(body.inputs) == len(columns), f"the body must take {len(columns)} inputs")
+    rows = [context.run(body, dict(zip(body.inputs, inputs))) for inputs in zip(*columns)]
+    return [[row[place] for row in rows] for place in range(len(body.outputs))]
+
+
+@op("Optional")
+def optional(value: Value = None, *, type: ValueType | None = None) -> tuple[Value]:
+    return (value,)
+
+
+@op("OptionalHasElement")
+def optional_has_element(value: Value = None) -> Tensor:
+    return Tensor.scalar(value is not None, BOOL)
+
+
+@op("OptionalGetElement")
+def optional_get_element(value: Value) -> tuple[Value]:
+    require(value is not None, "the optional is empty")
+    return (value,)
