@@ -11,6 +11,7 @@ from onnx import AttributeProto, TensorProto
 
 from anygpu.errors import InvalidGraph
 from anygpu.frontend.model import AttributeReference, Body, Node, ValueType
+from anygpu.frontend.registry import OPERATORS
 from anygpu.graph.dtypes import DType
 from anygpu.graph.weights import Weight
 
@@ -101,7 +102,8 @@ class Decoder:
         inputs, outputs = list(proto.input), list(proto.output)
         name = proto.name or next(filter(None, outputs), "")
         domain = _domain(proto.domain)
-        return Node(proto.op_type, domain, name, inputs, outputs, attributes, captures, proto.overload)
+        encoded = b"" if (domain, proto.op_type) in OPERATORS else proto.SerializeToString()
+        return Node(proto.op_type, domain, name, inputs, outputs, attributes, captures, proto.overload, encoded)
 
     def _body(
         self,

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from anygpu.errors import AnyGpuError, Fail, InvalidGraph, Unsupported, located
-from anygpu.frontend import ops
+from anygpu.frontend import ops, schemas
 from anygpu.frontend.host import Host, Value
 from anygpu.frontend.model import AttributeReference, Body, Model, Node
 from anygpu.frontend.registry import OPERATORS
@@ -26,6 +26,7 @@ class Context:
     model: Model
     values: Mapping[str, Value] = field(default_factory=dict)
     function_attributes: Mapping[str, Any] = field(default_factory=dict)
+    in_definition: bool = False  # of a standard operator, whose inner nodes mean nothing to the model's author
 
     def run(self, body: Body, arguments: Mapping[str, Value]) -> list[Value]:
         """Trace a graph or a function, which sees this context's values."""
@@ -42,7 +43,8 @@ class Context:
     def _run_node(self, node: Node, body: Body) -> list[Value]:
         inputs = [self.values[name] if name else None for name in node.inputs]
         scope = active_scope()
-        outer, scope.origins = scope.origins, (Origin(node.operator, node.name),)
+        outer = scope.origins
+        scope.origins = outer if self.in_definition else (Origin(node.operator, node.name),)
         try:
             results = self._apply(node, inputs, body.opsets.get(node.domain, 1))
             if any(node.outputs[len(results) :]):
@@ -65,13 +67,18 @@ class Context:
         }
         if (function := self.model.functions.get((node.domain, node.operator, node.overload))) is not None:
             return self.call_function(function, inputs, attributes)
+        schemas.check_types(node, inputs, opset)
+        if (node.domain, node.operator) not in OPERATORS:
+            definition = schemas.function_body(node, inputs, attributes, opset)
+            return replace(self, in_definition=True).call_function(definition, inputs, attributes)
         extras = {"opset": opset, "outputs": len(node.outputs), "context": self}
         results = OPERATORS[node.domain, node.operator](self.host, inputs, attributes, extras)
         return list(results) if isinstance(results, list | tuple) else [results]
 
     def call_function(self, function: Body, inputs: Sequence[Value], attributes: Mapping[str, Any]) -> list[Value]:
         arguments = dict.fromkeys(function.inputs) | dict(zip(function.inputs, inputs))
-        return Context(self.host, self.model, {}, {**function.defaults, **attributes}).run(function, arguments)
+        inner = replace(self, values={}, function_attributes={**function.defaults, **attributes})
+        return inner.run(function, arguments)
 
 
 def _described(error: AnyGpuError, node: Node, inputs: list[Value]) -> AnyGpuError:
@@ -95,7 +102,8 @@ def check_operators(model: Model) -> None:
     for body in (model.graph, *model.functions.values()):
         for node in all_nodes(body):
             key = node.domain, node.operator
-            if key not in OPERATORS and (*key, node.overload) not in model.functions:
+            defined = key in OPERATORS or (*key, node.overload) in model.functions
+            if not defined and not schemas.is_function(*key, body.opsets.get(node.domain, 1)):
                 unknown.setdefault(".".join(filter(None, key)), node.name)
     if unknown:
         listed = ", ".join(f"{operator} (node {name!r})" for operator, name in sorted(unknown.items()))

@@ -37,6 +37,7 @@ class Node:
     attributes: dict[str, Any]
     captures: list[str]  # the outer names that its subgraphs use
     overload: str = ""
+    encoded: bytes = b""  # the NodeProto, only of an operator that has no function of ours
 
 
 @dataclass(eq=False)

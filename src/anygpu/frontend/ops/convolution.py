@@ -10,7 +10,7 @@ from anygpu.graph.primitives.products import Conv, ConvTranspose
 from anygpu.graph.tensor import Tensor
 
 
-def _with_fixed_shape(x: Tensor, w: Tensor, kernel_shape: list[int] | None) -> tuple[Tensor, Tensor, list[int]]:
+def with_fixed_shape(x: Tensor, w: Tensor, kernel_shape: list[int] | None) -> tuple[Tensor, Tensor, list[int]]:
     """Kernels are compiled for one filter shape and one number of channels."""
     require(x.rank >= 3 and w.rank == x.rank, "the input and the filter need the same rank, at least 3")
     shape = [int(size) for size in w.shape]
@@ -36,7 +36,7 @@ def convolution_of(
     strides: list[int] | None,
 ) -> tuple[Conv, Tensor, Tensor]:
     """The primitive that Conv's attributes describe, and its operands."""
-    x, w, (filters, depth, *kernel) = _with_fixed_shape(x, w, kernel_shape)
+    x, w, (filters, depth, *kernel) = with_fixed_shape(x, w, kernel_shape)
     require(group >= 1 and filters % group == 0, f"{filters} filters do not divide into {group} groups")
     require(x.shape[1] == depth * group, f"the input has {x.shape[1]} channels, the filter is for {depth * group}")
     found = geometry(x.shape[2:], kernel, auto_pad, pads, strides, dilations)
@@ -77,7 +77,7 @@ def conv_transpose(
     strides: list[int] | None = None,
 ) -> Tensor:
     require(x.dtype == w.dtype, "the input and the filter differ in type")
-    x, w, (channels, _, *kernel) = _with_fixed_shape(x, w, kernel_shape)
+    x, w, (channels, _, *kernel) = with_fixed_shape(x, w, kernel_shape)
     require(group >= 1 and channels % group == 0, f"{channels} channels do not divide into {group} groups")
     require(x.shape[1] == channels, f"the input has {x.shape[1]} channels, the filter is for {channels}")
     count = len(kernel)

@@ -26,7 +26,6 @@ ML = "ai.onnx.ml"
 
 _BY_REFERENCE = {
     "": ["ImageDecoder", "RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit", "TfIdfVectorizer"],
-    "ai.onnx.preview.training": ["Adagrad", "Adam", "Momentum"],
     ML: [
         "ArrayFeatureExtractor",
         "Binarizer",

@@ -86,6 +86,9 @@ def resize(
         require(len(ends) == 2 * len(chosen), f"roi does not have {2 * len(chosen)} entries")
         for axis, region in zip(chosen, zip(ends, ends[len(chosen) :])):
             regions[axis] = region
+        for axis, (_, scale) in zip(chosen, targets):
+            if x.rank >= 4 and axis < 2 and scale == 1:  # as in ONNX Runtime, images and channels are not cropped
+                regions[axis] = (0.0, 1.0)
     shape = list(x.shape)
     ratios_by_axis: list[float | Real | None] = [None] * x.rank
     for axis, (size, scale) in zip(chosen, targets):

@@ -136,7 +136,7 @@ class Cast(Primitive):
         x = widen(inputs[0])
         if is_integer(x.dtype) and x.dtype.kind == "V":
             x = x.astype(INT64)
-        if is_float(x.dtype) and is_integer(self.dtype) and self.dtype.itemsize < 4:
+        if is_float(x.dtype) and self.dtype.kind in "iu" and self.dtype.itemsize < 4:
             x = x.astype(INT64)  # NumPy leaves a float past a narrow type's range undefined
         return x.astype(self.dtype)
 

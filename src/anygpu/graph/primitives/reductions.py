@@ -87,8 +87,13 @@ class Softmax(Primitive):
         x = inputs[0].cast(accumulator(inputs[0].dtype))
         peak = x.reduce("max", [self.axis])
         shifted = x - peak
-        total = shifted.apply("exp").reduce("sum", [self.axis])
-        result = shifted - total.apply("log") if self.log else shifted.apply("exp") / total
+        powers = shifted.apply("exp")
+        if self.log:  # the peak's own 1 stays out of the sum, or it would round a confident row's small terms away
+            at_peak = shifted.apply("equal", 0)
+            ties = at_peak.cast(x.dtype).reduce("sum", [self.axis]) - 1
+            result = shifted - (at_peak.where(0, powers).reduce("sum", [self.axis]) + ties).apply("log1p")
+        else:
+            result = powers / powers.reduce("sum", [self.axis])
         if self.safe:
             result = result.apply("isnan").where(0, result)
         return result.cast(inputs[0].dtype)

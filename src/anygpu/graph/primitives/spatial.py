@@ -62,6 +62,13 @@ class Pool(Primitive):
         return (stop - first).apply("max", 1).along(axis, x.rank)
 
 
+def cubic_weight(distance: Tensor, a: float) -> Tensor:
+    """Keys' cubic convolution kernel."""
+    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    far = ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a
+    return (distance <= 1).where(near, (distance < 2).where(far, 0))
+
+
 @dataclass(frozen=True, eq=False)
 class Resize(Primitive):
     """Resampling, with the names of ONNX's modes. An axis whose scale is None stays as it is.
@@ -152,13 +159,8 @@ class Resize(Primitive):
         offsets = (x.iota(2 * reach) - (reach - 1)).cast(FLOAT32)
         taps = place.apply("floor").unsqueeze(1) + offsets
         distance = (taps - place.unsqueeze(1)).apply("abs") * squeeze
-        if self.mode == "linear":
-            weights = (1 - distance).apply("max", 0)
-        else:
-            a = self.cubic_coefficient
-            near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
-            far = ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a
-            weights = (distance <= 1).where(near, (distance < 2).where(far, 0))
+        linear = self.mode == "linear"
+        weights = (1 - distance).apply("max", 0) if linear else cubic_weight(distance, self.cubic_coefficient)
         if self.exclude_outside:
             weights = ((taps < 0) | (taps > size - 1)).where(0, weights)
         if self.exclude_outside or self.antialias:

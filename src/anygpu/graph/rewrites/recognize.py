@@ -79,6 +79,36 @@ def gelu(tensor: Tensor, _: Tensor) -> Tensor | None:
     return None
 
 
+def _shifted_by_peak(shifted: Tensor, total: Tensor) -> tuple[Tensor, int] | None:
+    """The x and the axis, where `shifted` is `x - max(x)` and `total` is `sum(exp(shifted))`."""
+    if not is_function(shifted, "sub"):
+        return None
+    x, peak = shifted.inputs
+    if not (isinstance(peak.op, Reduce) and isinstance(total.op, Reduce)) or peak.inputs != (x,):
+        return None
+    if (peak.op.function, total.op.function) != ("max", "sum") or peak.op.axes != total.op.axes:
+        return None
+    powers = total.inputs[0]
+    matches = len(peak.op.axes) == 1 and is_function(powers, "exp") and powers.inputs == (shifted,)
+    return (x, peak.op.axes[0]) if matches else None
+
+
+def softmax(tensor: Tensor, _: Tensor) -> Tensor | None:
+    """`exp(s) / sum(exp(s))` and `s - log(sum(exp(s)))`, where s is `x - max(x)`."""
+    log = is_function(tensor, "sub") and is_function(tensor.inputs[1], "log")
+    if log:
+        found = _shifted_by_peak(tensor.inputs[0], tensor.inputs[1].inputs[0])
+    elif (parts := _quotient(tensor)) is not None and is_function(parts[0], "exp"):
+        found = _shifted_by_peak(parts[0].inputs[0], parts[1])
+    else:
+        return None
+    if found is None or not same_shape(found[0].shape, tensor.shape):
+        return None
+    x, axis = found
+    absorb_origins(tensor, [x])
+    return x.then(Softmax(axis, log))
+
+
 def safe_softmax(tensor: Tensor, _: Tensor) -> Tensor | None:
     """PyTorch's `where(isnan(softmax), 0, softmax)`."""
     if not is_function(tensor, "where"):
@@ -92,4 +122,4 @@ def safe_softmax(tensor: Tensor, _: Tensor) -> Tensor | None:
     return softmax.inputs[0].then(Softmax(softmax.op.axis, safe=True))
 
 
-RULES: list[Rule] = [small_power, normalization, gelu, safe_softmax]
+RULES: list[Rule] = [small_power, normalization, gelu, softmax, safe_softmax]

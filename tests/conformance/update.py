@@ -1,0 +1,59 @@
+"""Rewrite `exceptions.toml` and docs/operators.md from a run of every case: python -m tests.conformance.update
+
+Reasons that are in the list already stay. A new failure gets its error as the reason: fix it, or explain it there.
+"""
+
+import argparse
+import json
+import re
+from collections import defaultdict
+
+from rich.progress import track
+
+from tests.conformance.cases import all_cases
+from tests.conformance.outcomes import EXCEPTIONS, NEEDS_FALLBACK, PASSES, PROVIDERS, listed, outcome
+
+_HEADER = """\
+# The cases that do not simply pass. "needs fallback" passes only where operators may run on the CPU.
+# A name with dots is one of ONNX Runtime's web cases: its file, group and place in the group.
+# `python -m tests.conformance.update` rewrites this file, and keeps its reasons.
+"""
+
+
+def _reason(result, error):
+    if result == NEEDS_FALLBACK:
+        return re.search(r"would run on the CPU \((.*)\), but", str(error))[1]
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+
+
+def measure(pattern):
+    entries = {key: value for key, value in listed().items() if not re.search(pattern, key[1])}
+    for name, case in track(all_cases(pattern).items()):
+        for provider in PROVIDERS.values():
+            result, error = outcome(case, provider)
+            known = listed().get((provider, name), (PASSES,))
+            if result != PASSES:
+                entries[provider, name] = known if known[0] == result else (result, _reason(result, error))
+    return entries
+
+
+def as_toml(entries):
+    providers_of = defaultdict(list)
+    for short, provider in PROVIDERS.items():
+        for (listed_provider, name), (result, reason) in entries.items():
+            if listed_provider == provider:
+                providers_of[result, reason, name].append(short)
+    groups = defaultdict(list)
+    for (result, reason, name), providers in sorted(providers_of.items()):
+        groups[result, reason, json.dumps(providers)].append(name)
+    return _HEADER + "".join(
+        f'\n[[group]]\noutcome = "{result}"\nproviders = {providers}\nreason = {json.dumps(reason)}\n'
+        f"cases = {json.dumps(names, indent=4)}\n"
+        for (result, reason, providers), names in groups.items()
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="run only the cases whose names match this")
+    EXCEPTIONS.write_text(as_toml(measure(parser.parse_args().pattern)), encoding="utf-8")
