@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from anygpu.engine.placement import Placer
 from anygpu.errors import EPFail, Fail, InvalidArgument
-from anygpu.providers import webgpu
+from anygpu.providers import webgpu, webnn
 from anygpu.providers.base import Provider, check_option_names
 from anygpu.providers.cpu import CpuProvider
 
@@ -28,7 +28,11 @@ def _open_cpu(options: Options) -> Provider:
     return CpuProvider()
 
 
-_OPENERS: dict[str, Callable[[Options], Provider]] = {WEBGPU: webgpu.open_provider, CPU: _open_cpu}
+_OPENERS: dict[str, Callable[[Options], Provider]] = {
+    WEBGPU: webgpu.open_provider,
+    webnn.NAME: webnn.open_provider,
+    CPU: _open_cpu,
+}
 
 
 def get_available_providers() -> list[str]:

@@ -46,9 +46,13 @@ class Pool(Primitive):
             return self.windows(x, lowest(x.dtype)).reduce("max", taps, keep=False)
         total = self.windows(x.cast(accumulator(x.dtype)), 0).reduce("sum", taps, keep=False)
         if self.function == "mean":
-            counts = (self._counted(x, axis) for axis, size in enumerate(self.kernel) if size > 1)
-            total = total / math.prod(counts, start=x.scalar(1, INT32)).cast(total.dtype)
+            total = total / self.taps_counted(x).cast(total.dtype)
         return total.cast(x.dtype)
+
+    def taps_counted(self, x: Tensor) -> Tensor:
+        """What each window's mean divides by."""
+        counts = (self._counted(x, axis) for axis, size in enumerate(self.kernel) if size > 1)
+        return math.prod(counts, start=x.scalar(1, INT32))
 
     def _counted(self, x: Tensor, axis: int) -> Tensor:
         """How many taps of each window along one axis count towards its mean."""
@@ -100,7 +104,7 @@ class Resize(Primitive):
             if scale is None:
                 continue
             size = x.shape[axis]
-            if self._repeats(size, self.shape[axis], scale):
+            if self.repeats(size, self.shape[axis], scale):
                 x = x.repeat(axis, self.shape[axis] // size)
                 continue
             place = self._source_places(x, axis, scale)
@@ -111,7 +115,7 @@ class Resize(Primitive):
             x = mask.where(self.outside, x)
         return (x if is_float(source.dtype) or self.mode == "nearest" else x.apply("round")).cast(source.dtype)
 
-    def _repeats(self, size: Dim, resized: Dim, scale: float | Real) -> bool:
+    def repeats(self, size: Dim, resized: Dim, scale: float | Real) -> bool:
         """Whether each element just repeats a whole number of times, which needs no index arithmetic."""
         centered = self.coordinates == "half_pixel" and self.rounding.startswith("round")
         floored = self.coordinates == "asymmetric" and self.rounding == "floor"

@@ -1,0 +1,137 @@
+import gc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import anygpu
+from anygpu.providers.webnn import NAME
+from anygpu.providers.webnn.bridge import shared_bridge
+from anygpu.providers.webnn.provider import MOST_GRAPHS
+from tests.support import assert_close, ints, make_model, node, normal, oracle, single_node
+
+
+def dense_model():
+    nodes = [node("MatMul", ["x", "w"], ["h"]), node("Tanh", ["h"], ["y"])]
+    return make_model(nodes, {"x": normal(1, 20)}, constants={"w": normal(20, 30)}, dynamic={"x": [0]})
+
+
+def test_an_operator_that_webnn_lacks_runs_on_the_next_provider(webnn, built):
+    nodes = [
+        node("Tanh", ["x"], ["a"]),
+        node("Atan", ["a"], ["b"], name="first"),
+        node("Sigmoid", ["x"], ["c"]),
+        node("Asin", ["c"], ["d"]),
+        node("Mul", ["b", "d"], ["e"]),
+        node("Add", ["e", "a"], ["y"]),
+    ]
+    feeds = {"x": normal(3, 4)}
+    model = make_model(nodes, feeds)
+    assert_close(webnn(model, fallback=True).run(None, feeds), oracle(model, feeds))
+    assert len(built) == 2
+    with pytest.raises(anygpu.Fail, match=r"Atan node 'first' would run on the CPU \(WebNN has no form of this atan"):
+        webnn(model).run(None, feeds)
+
+
+@pytest.mark.parametrize(
+    ("x", "reason"),
+    [(normal(3, dtype=np.float64), "float64"), (normal(*[1] * 8, 2), "a rank of 9"), (normal(0, 3), "empty tensors")],
+)
+def test_what_webnn_cannot_hold_falls_back(webnn, x, reason):
+    model, feeds = single_node("Neg", [x], dynamic=True)
+    assert_close(webnn(model, fallback=True).run(None, feeds), [-x])
+    with pytest.raises(anygpu.Fail, match=f"WebNN does not take {reason}"):
+        webnn(model).run(None, feeds)
+
+
+def test_an_empty_input_between_full_ones(webnn, built):
+    model = dense_model()
+    session = webnn(model, fallback=True)
+    for rows in (2, 0, 3):
+        feeds = {"x": normal(rows, 20)}
+        assert_close(session.run(None, feeds), oracle(model, feeds))
+    assert len(built) == 2
+
+
+def test_graphs_are_cached_by_shape_and_bounded(webnn, built):
+    model = dense_model()
+    session = webnn(model)
+    for rows in [*range(1, MOST_GRAPHS + 1), 1, MOST_GRAPHS + 1, 1]:
+        feeds = {"x": normal(rows, 20, seed=len(built))}
+        assert_close(session.run(None, feeds), oracle(model, feeds))
+    assert [request["sent"] for request in built] == [1] + [0] * MOST_GRAPHS
+    session.run(None, {"x": normal(2, 20)})
+    assert len(built) == MOST_GRAPHS + 2
+
+
+def test_a_part_is_right_for_sizes_that_a_later_part_guards_against(webnn):
+    nodes = [
+        node("ReduceMax", ["x"], ["peak"], keepdims=0),
+        node("Cast", ["peak"], ["count"], to=7),
+        node("Range", ["zero", "count", "one"], ["steps"]),
+        node("Add", ["x", "three"], ["y"]),
+    ]
+    constants = {"zero": np.int64(0), "one": np.int64(1), "three": normal(3)}
+    model = make_model(nodes, {"x": normal(3)}, ["steps", "y"], constants, dynamic=True)
+    session = webnn(model)
+    for size in (3, 1):
+        feeds = {"x": np.full(size, 4, np.float32)}
+        assert_close(session.run(None, feeds), oracle(model, feeds))
+
+
+def test_outputs_that_repeat_or_are_known_ahead(webnn):
+    nodes = [
+        node("Neg", ["x"], ["a"]),
+        node("Neg", ["x"], ["b"]),
+        node("Shape", ["x"], ["shape"]),
+        node("Expand", ["one", "shape"], ["ones"]),
+    ]
+    feeds = {"x": normal(2, 3)}
+    model = make_model(nodes, feeds, ["a", "b", "ones", "shape"], {"one": ints(1)}, dynamic=True)
+    results = webnn(model).run(None, feeds)
+    assert_close(results, oracle(model, feeds))
+    results[0][:] = 0
+    assert_close(results[1], -feeds["x"])
+
+
+def test_threads(webnn):
+    model = dense_model()
+    sessions = [webnn(model), webnn(model)]
+    feeds = [{"x": normal(1 + n % 3, 20, seed=n)} for n in range(24)]
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(lambda n: sessions[n % 2].run(None, feeds[n]), range(24)))
+    assert_close(results, [oracle(model, feed) for feed in feeds])
+
+
+def test_the_page_lets_go_of_a_dropped_session(webnn, browser):
+    bridge = shared_bridge(browser)
+    session = webnn(dense_model())
+    session.run(None, {"x": normal(1, 20)})
+    graph = bridge.handle().number - 3  # since then: the calls to build and to run
+    bridge.call("run", [normal(1, 20)], graph=graph)
+    del session
+    gc.collect()
+    with pytest.raises(anygpu.EPFail, match="holds no number"):
+        bridge.call("run", [normal(1, 20)], graph=graph)
+
+
+@pytest.mark.parametrize("device_type", ["cpu", "gpu", "npu"])
+def test_device_types(webnn, device_type):
+    model, feeds = dense_model(), {"x": normal(2, 20)}
+    session = webnn(model, deviceType=device_type, powerPreference="low-power")
+    assert session.get_providers() == [NAME]
+    assert_close(session.run(None, feeds), oracle(model, feeds))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"devicetype": "gpu"}, "Did you mean 'deviceType'"),
+        ({"deviceType": "tpu"}, "one of cpu, gpu, npu, not 'tpu'"),
+        ({"preferredLayout": "CHW"}, "one of NCHW, NHWC"),
+        ({"browser": 3}, "is a path"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises(anygpu.InvalidArgument, match=message):
+        anygpu.InferenceSession(dense_model(), providers=[(NAME, options)])
