@@ -1,0 +1,118 @@
+"""Products of dequantised operands (the QDQ form of a model) as products of the quantised ones."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from anygpu.graph.dims import ceil_div, same, same_shape
+from anygpu.graph.dtypes import FLOAT32, INT8, UINT8, is_integer
+from anygpu.graph.graph import Rule, absorb_origins
+from anygpu.graph.integer_products import integer_conv, integer_matmul
+from anygpu.graph.packing import bits_of, pack, padded_to, unsigned
+from anygpu.graph.primitives.movement import Permute, Reshape
+from anygpu.graph.primitives.products import Conv, MatMul
+from anygpu.graph.primitives.quantized import Dequantize, PackedMatMul
+from anygpu.graph.scope import folding_everything
+from anygpu.graph.tensor import Tensor
+
+# A scale of a whole column is repeated in blocks of this size, which add a thirty-second to 8-bit weights.
+_COLUMN_BLOCK = 128
+
+
+class _Quantized(NamedTuple):
+    """A `Dequantize` node's inputs and attributes."""
+
+    codes: Tensor
+    scale: Tensor
+    zero: Tensor
+    axis: int
+    block: int
+
+    def varies_only_along(self, axis: int | None) -> bool:
+        sizes = (size for part in (self.scale, self.zero) for place, size in enumerate(part.shape) if place != axis)
+        return self.block == 1 and all(same(size, 1) for size in sizes)
+
+    def is_bytes_along(self, axis: int | None) -> bool:
+        return self.codes.dtype in (INT8, UINT8) and self.varies_only_along(axis)
+
+
+def _quantized(tensor: Tensor) -> _Quantized | None:
+    """What `tensor` is dequantised from, looking through the transposes and reshapes that products bring."""
+    op = tensor.op
+    if isinstance(op, Dequantize):
+        codes, scale, zero = tensor.inputs
+        return _Quantized(codes, scale, zero, op.axis, op.block)
+    if not isinstance(op, Permute | Reshape) or (found := _quantized(tensor.inputs[0])) is None:
+        return None
+    if found.scale.rank == 0:
+        return found._replace(codes=found.codes.then(op))
+    added = tensor.rank - found.codes.rank
+    if isinstance(op, Permute):
+        codes, scale, zero = (part.permute(op.axes) if part.rank else part for part in found[:3])
+        return _Quantized(codes, scale, zero, op.axes.index(found.axis), found.block)
+    if not same_shape(tensor.shape, (1,) * added + found.codes.shape):
+        return None
+    codes, scale, zero = (part.with_rank(tensor.rank) if part.rank else part for part in found[:3])
+    return _Quantized(codes, scale, zero, found.axis + added, found.block)
+
+
+def _scaled(sums: Tensor, scale: Tensor, other: Tensor) -> Tensor:
+    return (sums.cast(FLOAT32) * (scale.cast(FLOAT32) * other.cast(FLOAT32))).cast(scale.dtype)
+
+
+def _absorb(tensor: Tensor, *operands: Tensor) -> None:
+    sources = [source for operand in operands for source in _dequantize_node(operand).inputs]
+    absorb_origins(tensor, [*sources, *(x for x in tensor.inputs if x not in operands)])
+
+
+def _dequantize_node(tensor: Tensor) -> Tensor:
+    return tensor if isinstance(tensor.op, Dequantize) else _dequantize_node(tensor.inputs[0])
+
+
+def integer_convolution(tensor: Tensor, _: Tensor) -> Tensor | None:
+    op = tensor.op
+    if not isinstance(op, Conv) or op.channels_last or op.groups > 1:
+        return None
+    x, w = map(_quantized, tensor.inputs)
+    if x is None or w is None or not x.is_bytes_along(None) or not w.is_bytes_along(0):
+        return None
+    _absorb(tensor, *tensor.inputs)
+    sums = integer_conv(op, x.codes, w.codes, x.zero.reshape(()), w.zero.reshape([w.zero.size]))
+    return _scaled(sums, x.scale, w.scale.along(1, tensor.rank))
+
+
+def integer_product(tensor: Tensor, _: Tensor) -> Tensor | None:
+    if not isinstance(tensor.op, MatMul):
+        return None
+    a, b = map(_quantized, tensor.inputs)
+    if a is None or b is None or not a.is_bytes_along(tensor.rank - 2) or not b.is_bytes_along(tensor.rank - 1):
+        return None
+    _absorb(tensor, *tensor.inputs)
+    return _scaled(integer_matmul(a.codes, b.codes, a.zero, b.zero), a.scale, b.scale)
+
+
+def packed_product(tensor: Tensor, _: Tensor) -> Tensor | None:
+    """Only the weights are quantised."""
+    if not isinstance(tensor.op, MatMul) or (w := _quantized(tensor.inputs[1])) is None:
+        return None
+    if not all(part.is_constant for part in w[:3]) or not is_integer(w.codes.dtype) or bits_of(w.codes.dtype) > 8:
+        return None
+    *batch, depth, width = map(int, w.codes.shape)
+    in_blocks = w.axis == len(batch) and w.block % 16 == 0
+    if any(size != 1 for size in batch) or not depth or not (in_blocks or w.varies_only_along(len(batch) + 1)):
+        return None
+    bits, block = bits_of(w.codes.dtype), w.block if in_blocks else _COLUMN_BLOCK
+    blocks = ceil_div(depth, block)
+
+    def by_column(part: Tensor) -> Tensor:
+        return part.reshape(part.shape[-2:]).with_rank(2).transpose()
+
+    _absorb(tensor, tensor.inputs[1])
+    with folding_everything():
+        codes = pack(padded_to(by_column(unsigned(w.codes)), blocks * block), bits)
+        scales = by_column(w.scale).broadcast([width, blocks])
+        zeros = by_column(unsigned(w.zero)).broadcast([width, blocks]) if w.zero.rank else unsigned(w.zero)
+    return tensor.inputs[0].then(PackedMatMul(bits, block), codes, scales, zeros)
+
+
+QUANTIZED_PRODUCTS: list[Rule] = [integer_convolution, integer_product, packed_product]
