@@ -62,6 +62,10 @@ def open_session(model, provider, *, fallback=False, **provider_options):
     return anygpu.InferenceSession(model, options, [(provider, {} if provider == CPU else provider_options)])
 
 
+def trace_count(session):
+    return sum(program.traces for program in session._programs.values())
+
+
 def oracle_session(model):
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -71,3 +72,4 @@ class Model:
     functions: dict[tuple[str, str, str], Body]  # by domain, name and overload
     metadata: ModelMetadata
     ir_version: int
+    draws: Counter[float] = field(default_factory=Counter)  # how many random keys each seed has given

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from anygpu.graph.dims import Dim, product, same
 from anygpu.graph.dtypes import INT32
+from anygpu.graph.primitives.ordering import ArgSort, Cumulate
 from anygpu.graph.tensor import Tensor
 
 
@@ -32,3 +33,18 @@ def take_along(x: Tensor, axis: int, indices: Tensor) -> Tensor:
 def as_rows(x: Tensor, leading: int) -> Tensor:
     """x with its `leading` first axes merged into one."""
     return x.reshape([product(x.shape[:leading]), *x.shape[leading:]])
+
+
+def cumulate(x: Tensor, function: str, axis: int) -> Tensor:
+    """An inclusive scan of a type of at least 32 bits."""
+    if same(x.shape[axis], 1):
+        return x
+    folded = x.reshape([product(x.shape[:axis]), x.shape[axis], product(x.shape[axis + 1 :])])
+    return folded.then(Cumulate(function)).reshape(x.shape)
+
+
+def argsort(x: Tensor, count: Dim | None = None, *, descending: bool = False) -> Tensor:
+    """Along the last axis, stably; only the first `count` places if that is given."""
+    *leading, length = x.shape
+    count = length if count is None else count
+    return x.reshape([product(leading), length]).then(ArgSort(count, descending)).reshape([*leading, count])
