@@ -1,0 +1,164 @@
+"""Finding attention where an exporter spelled it as two matrix products around a softmax."""
+
+from __future__ import annotations
+
+import math
+
+from anygpu.graph.dims import Shape, is_static, product, same, same_shape
+from anygpu.graph.dtypes import FLOAT32, FLOAT64, is_float
+from anygpu.graph.graph import absorb_origins, reachable, rebuilt
+from anygpu.graph.primitives.attention import Attention
+from anygpu.graph.primitives.elementwise import Cast, Elementwise
+from anygpu.graph.primitives.movement import Broadcast, Permute, Reshape
+from anygpu.graph.primitives.products import MatMul
+from anygpu.graph.primitives.reductions import Softmax
+from anygpu.graph.rewrites.patterns import either_order, is_function, scaled
+from anygpu.graph.tensor import Tensor
+
+
+def _keeps_matrices(tensor: Tensor) -> bool:
+    return isinstance(tensor.op, Reshape) and same_shape(tensor.shape[-2:], tensor.inputs[0].shape[-2:])
+
+
+def _converts_floats(tensor: Tensor) -> bool:
+    return isinstance(tensor.op, Cast) and is_float(tensor.dtype) and is_float(tensor.inputs[0].dtype)
+
+
+def _behind(tensor: Tensor) -> Tensor:
+    """What is left without conversions between floats, and without reshapes that keep the last two axes."""
+    while _keeps_matrices(tensor) or _converts_floats(tensor):
+        tensor = tensor.inputs[0]
+    return tensor
+
+
+def _unscaled(tensor: Tensor) -> tuple[Tensor, float]:
+    """`scaled`, also where the tensor was rearranged afterwards."""
+    if isinstance(tensor.op, Permute | Reshape):
+        source, factor = _unscaled(tensor.inputs[0])
+        if factor == 1:
+            return tensor, 1.0
+        return rebuilt(tensor.op, [source]), factor
+    return scaled(tensor)
+
+
+class _Scores:
+    """Reads a softmax's input back to the product of queries and keys. `shape` is [B, H, S, T]."""
+
+    def __init__(self, shape: Shape) -> None:
+        self.shape = shape
+        self.scale = 1.0
+        self.softcap = 0.0
+        self.fill = -math.inf
+        self.keep: Tensor | None = None
+        self.bias: Tensor | None = None
+        self.operands: list[Tensor] = []  # the masks as they were found
+
+    def product_in(self, scores: Tensor) -> Tensor | None:
+        scores = self._without_cap(self._without_scale(self._without_masks(scores)))
+        return scores if isinstance(scores.op, MatMul) and same(scores.size, product(self.shape)) else None
+
+    def _without_masks(self, scores: Tensor) -> Tensor:
+        scores = _behind(scores)
+        for inner, bias in either_order(scores, "add"):
+            if self._leads_to_product(inner, scores) and (term := self._per_score(bias, scores)) is not None:
+                if self.keep is not None:  # this one was added before the scores were replaced
+                    term = self.keep.where(term, 0)
+                self.bias = term if self.bias is None else self.bias.cast(FLOAT32) + term.cast(FLOAT32)
+                return self._without_masks(inner)
+        if is_function(scores, "where") and self.keep is None:
+            condition, chosen, otherwise = scores.inputs
+            for inner, fill, inverted in ((chosen, otherwise, False), (otherwise, chosen, True)):
+                if fill.item is not None and self._leads_to_product(inner, scores):
+                    if (keep := self._per_score(condition, scores)) is None:
+                        return scores
+                    self.keep, self.fill = ~keep if inverted else keep, float(fill.item)
+                    return self._without_masks(inner)
+        return scores
+
+    def _without_scale(self, scores: Tensor) -> Tensor:
+        while True:
+            inner, factor = scaled(scores := _behind(scores))
+            if inner is scores:
+                return scores
+            scores, self.scale = inner, self.scale * factor
+
+    def _without_cap(self, scores: Tensor) -> Tensor:
+        if not is_function(scores, "tanh") or self.scale <= 0:
+            return scores
+        self.softcap = self.scale
+        return self._without_scale(scores.inputs[0])
+
+    def _leads_to_product(self, inner: Tensor, scores: Tensor, depth: int = 6) -> bool:
+        inner = _behind(inner)
+        if depth == 0 or not same(inner.size, scores.size):
+            return False
+        if isinstance(inner.op, Elementwise):
+            return any(self._leads_to_product(source, scores, depth - 1) for source in inner.inputs)
+        return isinstance(inner.op, MatMul)
+
+    def _per_score(self, operand: Tensor, scores: Tensor) -> Tensor | None:
+        """An operand of `scores` as one that broadcasts to [B, H, S, T]."""
+        self.operands.append(operand)
+        while isinstance(operand.op, Broadcast):
+            operand = operand.inputs[0]
+        operand = operand.with_rank(scores.rank)
+        leading = operand.shape[:-2]
+        if all(same(size, 1) for size in leading):
+            return operand.reshape([1, 1, *operand.shape[-2:]])
+        if same_shape(leading, scores.shape[:-2]):
+            return operand.reshape([*self.shape[:2], *operand.shape[-2:]])
+        return operand if same_shape(scores.shape, self.shape) else None
+
+
+def _shared_heads(x: Tensor) -> Tensor:
+    """x [B, H, T, D] as it was before each head was repeated for the queries that share it."""
+    if isinstance(x.op, Reshape) and isinstance(x.inputs[0].op, Broadcast) and x.inputs[0].rank == 5:
+        groups, source = x.inputs[0].shape[1], x.inputs[0].inputs[0]
+        if is_static([groups]) and same_shape(source.shape, (x.shape[0], groups, 1, *x.shape[2:])):
+            return source.reshape([x.shape[0], groups, *x.shape[2:]])
+    if isinstance(x.op, Broadcast) and same_shape(x.inputs[0].shape, (x.shape[0], 1, *x.shape[2:])):
+        return x.inputs[0]
+    return x
+
+
+def _batch_and_heads(*tensors: Tensor) -> Shape:
+    """The two leading axes of any of the tensors that has them, and otherwise one head."""
+    for tensor in tensors:
+        for shape in (tensor.shape, _behind(tensor).shape):
+            if len(shape) == 4 and is_static(shape[1:2]):
+                return shape[:2]
+    return product(tensors[0].shape[:-2]), 1
+
+
+def _is_plain(matmul: Tensor) -> bool:
+    return same_shape(matmul.inputs[0].shape[:-2], matmul.inputs[1].shape[:-2])
+
+
+def attention(tensor: Tensor, _: Tensor) -> Tensor | None:
+    if not isinstance(tensor.op, MatMul) or tensor.dtype == FLOAT64:
+        return None
+    softmax, v = _behind(tensor.inputs[0]), tensor.inputs[1]
+    if not isinstance(softmax.op, Softmax) or softmax.op.log or softmax.op.axis != softmax.rank - 1:
+        return None
+    if not _is_plain(tensor) or v.is_constant:
+        return None
+    leading = _batch_and_heads(v, softmax.inputs[0])
+    scores = _Scores((*leading, *softmax.shape[-2:]))
+    first = scores.product_in(softmax.inputs[0])
+    if first is None or first.dtype != tensor.dtype or not _is_plain(first) or first.inputs[1].is_constant:
+        return None
+    sources = {*first.inputs, v, *scores.operands}
+    between = [part for part in reachable([tensor], stop=sources) if part not in sources]
+    rounds = any(part.dtype.itemsize < tensor.dtype.itemsize for part in between)
+    if rounds or not is_static([v.shape[-1], first.inputs[0].shape[-1]]):
+        return None
+
+    absorb_origins(tensor, sources)
+    (q, q_scale), (k, k_scale) = map(_unscaled, first.inputs)
+    k = (k.inputs[0] if _keeps_matrices(k) else k).transpose()  # PyTorch transposes with the heads merged
+    q, k, v = (x.reshape([*leading, *x.shape[-2:]]) for x in (q, k, v))
+    if same(_shared_heads(k).shape[1], _shared_heads(v).shape[1]):
+        k, v = _shared_heads(k), _shared_heads(v)
+    settings = Attention(scores.scale * q_scale * k_scale, (), scores.softcap, scores.fill, softmax.op.safe)
+    primitive, extras = settings.with_extras(keep=scores.keep, bias=scores.bias)
+    return q.then(primitive, k, v, *extras).permute([0, 2, 1, 3]).reshape(tensor.shape)
