@@ -42,6 +42,7 @@ SPELLINGS = {
         ("bias",),
         4,
     ),
+    "a mask of nothing": (f"{PRODUCT}  s = Add(qk, zero)  {REST}", (), 4),
     "GPT-2": (f"{PRODUCT}  kept = Where(keep, qk, low)  s = Add(bias, kept)  {REST}", ("keep", "bias"), 4),
     "masked_fill": (f"{PRODUCT}  biased = Add(qk, bias)  s = Where(keep, low, biased)  {REST}", ("keep", "bias"), 4),
     "a row of -inf gives NaN": (f"{PRODUCT}  s = Where(keep, qk, minus_infinity)  {REST}", ("keep",), 4),

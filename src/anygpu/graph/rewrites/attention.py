@@ -8,8 +8,9 @@ from anygpu.graph.dims import Shape, is_static, product, same, same_shape
 from anygpu.graph.dtypes import FLOAT32, FLOAT64, is_float
 from anygpu.graph.graph import absorb_origins, reachable, rebuilt
 from anygpu.graph.primitives.attention import Attention
+from anygpu.graph.primitives.base import Constant
 from anygpu.graph.primitives.elementwise import Cast, Elementwise
-from anygpu.graph.primitives.movement import Broadcast, Permute, Reshape
+from anygpu.graph.primitives.movement import Broadcast, Permute, Reshape, View
 from anygpu.graph.primitives.products import MatMul
 from anygpu.graph.primitives.reductions import Softmax
 from anygpu.graph.rewrites.patterns import either_order, is_function, scaled
@@ -41,6 +42,15 @@ def _unscaled(tensor: Tensor) -> tuple[Tensor, float]:
     return scaled(tensor)
 
 
+def _is_everywhere(tensor: Tensor, value: float) -> bool:
+    """Exporters keep the mask of a model that masks nothing."""
+    if isinstance(tensor.op, Constant):
+        return bool((tensor.op.weight.load() == value).all())
+    if is_function(tensor, "where"):
+        return _is_everywhere(tensor.inputs[0], True) and _is_everywhere(tensor.inputs[1], value)
+    return isinstance(tensor.op, View) and _is_everywhere(tensor.inputs[0], value)
+
+
 class _Scores:
     """Reads a softmax's input back to the product of queries and keys. `shape` is [B, H, S, T]."""
 
@@ -61,6 +71,8 @@ class _Scores:
         scores = _behind(scores)
         for inner, bias in either_order(scores, "add"):
             if self._leads_to_product(inner, scores) and (term := self._per_score(bias, scores)) is not None:
+                if _is_everywhere(term, 0):
+                    return self._without_masks(inner)
                 if self.keep is not None:  # this one was added before the scores were replaced
                     term = self.keep.where(term, 0)
                 self.bias = term if self.bias is None else self.bias.cast(FLOAT32) + term.cast(FLOAT32)

@@ -176,7 +176,7 @@ def _cache_step(step: Tensor | None, kind: str, rows: Tensor) -> Tensor | None:
 def _quantized(rows: Tensor, step: Tensor, bits: int) -> Tensor:
     """int8, or pairs of 4-bit numbers that count from -8, the first in a byte's low half."""
     require(bits in (4, 8), f"kv_cache_bit_width is {bits}, not 4 or 8")
-    limit = 2 ** (bits - 1)
+    limit = 1 << (bits - 1)
     whole = (widened(rows) / step).apply("round").clip(-limit, limit - 1)
     if bits == 8:
         return whole.cast(INT8)
