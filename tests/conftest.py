@@ -1,6 +1,11 @@
 import os
+from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# Child processes use this checkout too, wherever they start.
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [str(Path(__file__).parents[1] / "src"), os.environ.get("PYTHONPATH")])
+)
 
 import pytest
 from hypothesis import HealthCheck, settings

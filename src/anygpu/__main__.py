@@ -1,0 +1,5 @@
+import sys
+
+from anygpu.cli import main
+
+sys.exit(main())

@@ -1,0 +1,115 @@
+"""Finding the first node at which a provider leaves a reference."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from anygpu.api.session import InferenceSession
+from anygpu.frontend.model import Node, ValueType
+from anygpu.graph.dtypes import is_float
+
+
+class Probe(InferenceSession):
+    """A session that can return any value of the main graph. Only those asked for are kept from fusing."""
+
+    def values(self, names: Sequence[str], feed: Mapping[str, Any]) -> dict[str, Any]:
+        graph = self._model.graph
+        outputs = [(name, ValueType("unknown", "unknown")) for name in names]
+        returned = set(names)
+        last_uses = [[name for name in freed if name not in returned] for freed in graph.last_uses]
+        self._model.graph = replace(graph, outputs=outputs, last_uses=last_uses)
+        self._output_places = {name: place for place, name in enumerate(names)}
+        try:
+            return dict(zip(names, self.run(None, feed)))
+        finally:
+            self._model.graph = graph
+            self._programs.clear()
+
+    def live_nodes(self) -> list[Node]:
+        """Those that an output depends on, in running order."""
+        needed, nodes = {output.name for output in self.get_outputs()}, []
+        for node in reversed(self._model.graph.nodes):
+            if needed.intersection(filter(None, node.outputs)):
+                needed.update(node.inputs, node.captures)
+                nodes.append(node)
+        return nodes[::-1]
+
+
+@dataclass(frozen=True)
+class Difference:
+    """`error` is relative to the reference's largest value, and infinite where it is not a matter of degree."""
+
+    error: float
+    detail: str = ""
+
+
+def difference(actual: Any, expected: Any) -> Difference:
+    if actual is None or expected is None:
+        return Difference(0) if actual is expected else Difference(math.inf, "only one side has a value")
+    if isinstance(expected, dict):
+        return difference(*(np.array([side.get(key, np.nan) for key in expected]) for side in (actual, expected)))
+    if isinstance(expected, list):
+        if len(actual) != len(expected):
+            return Difference(math.inf, f"{len(actual)} elements, expected {len(expected)}")
+        return max(map(difference, actual, expected), key=lambda each: each.error, default=Difference(0))
+    if actual.shape != expected.shape or actual.dtype != expected.dtype:
+        kinds = [f"{side.dtype.name}{list(side.shape)}" for side in (actual, expected)]
+        return Difference(math.inf, f"{kinds[0]}, expected {kinds[1]}")
+    errors = np.where(actual == expected, 0, math.inf)
+    if is_float(expected.dtype):
+        ours, theirs = actual.astype(np.float64), expected.astype(np.float64)
+        finite = np.isfinite(ours) & np.isfinite(theirs)
+        errors[np.isnan(ours) & np.isnan(theirs)] = 0
+        errors[finite] = np.abs(ours[finite] - theirs[finite]) / (np.abs(theirs[finite]).max(initial=0) or 1)
+    if not errors.any():
+        return Difference(0)
+    worst = np.unravel_index(errors.argmax(), errors.shape)
+    return Difference(float(errors[worst]), f"{actual[worst]!s} at {[*map(int, worst)]}, expected {expected[worst]!s}")
+
+
+@dataclass(frozen=True)
+class Divergence:
+    node: Node
+    value: str
+    difference: Difference
+    input_errors: dict[str, float]
+    only_when_fused: bool
+
+
+def first_divergence(
+    probe: Probe, feed: Mapping[str, Any], expected: Mapping[str, Any], tolerance: float
+) -> Divergence | None:
+    """`expected` has the reference's value for the outputs of the live nodes."""
+    nodes = probe.live_nodes()
+
+    def differences(names: Sequence[str]) -> dict[str, Difference]:
+        return {name: difference(value, expected[name]) for name, value in probe.values(names, feed).items()}
+
+    unfused = differences(list(expected))
+
+    def wrong(found: Mapping[str, Difference], *, fused: bool) -> Iterator[Divergence]:
+        for node in reversed(nodes) if fused else nodes:
+            for name in node.outputs:
+                if name in found and found[name].error > tolerance:
+                    inputs = {source: unfused[source].error for source in node.inputs if source in unfused}
+                    yield Divergence(node, name, found[name], inputs, fused)
+
+    if divergence := next(wrong(unfused, fused=False), None):
+        return divergence
+
+    # Reading every value took the kernels apart, and the fault with them. So run ever shorter beginnings of the
+    # model, reading only what the rest would use, until one is right and the next is wrong.
+    def wrong_after(last: int) -> Divergence | None:
+        used = {name for node in nodes[last + 1 :] for name in node.inputs + node.captures}
+        used.update(output.name for output in probe.get_outputs())
+        frontier = [name for node in nodes[: last + 1] for name in node.outputs if name in used and name in expected]
+        return next(wrong(differences(frontier), fused=True), None) if frontier else None
+
+    last = bisect_left(range(len(nodes)), True, key=lambda last: wrong_after(last) is not None)
+    return wrong_after(last) if last < len(nodes) else None

@@ -1,0 +1,30 @@
+"""Run a Python program with anygpu in the place of onnxruntime."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import subprocess
+import sys
+
+from anygpu.api.redirection import STANDIN_FOLDER, Redirection
+from anygpu.cli.sessions import add_provider_arguments
+from anygpu.errors import require
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] (SCRIPT | -m MODULE) [ARGS ...]"
+    add_provider_arguments(parser)
+    parser.add_argument("--verbose", action="store_true", help="say where each session runs, on standard error")
+    parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="a module and its arguments")
+    parser.add_argument("script", nargs=argparse.REMAINDER, metavar="SCRIPT", help="a script and its arguments")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    require(arguments.module or arguments.script, "name a script, or a module with -m")
+    Redirection(arguments.provider, dict(arguments.option), not arguments.no_cpu_fallback, arguments.verbose).publish()
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [STANDIN_FOLDER, os.environ.get("PYTHONPATH")]))
+    command = [sys.executable, *(["-m", *arguments.module] if arguments.module else []), *arguments.script]
+    if os.name == "posix":
+        os.execv(sys.executable, command)  # so that signals reach the program itself
+    return subprocess.run(command).returncode
