@@ -9,7 +9,7 @@ from itertools import count
 
 from anygpu.errors import Fail, Unsupported
 from anygpu.graph import dims
-from anygpu.graph.graph import Graph, cut, expanded, reachable
+from anygpu.graph.graph import Graph, cut, expanded, operands, reachable
 from anygpu.graph.primitives.base import Constant, Input, Symbolic
 from anygpu.graph.rewrites import optimize
 from anygpu.graph.tensor import Tensor
@@ -99,7 +99,9 @@ def _spelled_for(tensor: Tensor, providers: Sequence[Provider]) -> Tensor | None
         if spelled is tensor:
             if takes(tensor):
                 return None
-        elif all(takes(part) or part in tensor.inputs for part in reachable([spelled], stop=tensor.inputs)):
+            continue
+        given = operands(tensor)
+        if all(part in given or takes(part) for part in reachable([spelled], stop=given)):
             return spelled
     return None
 

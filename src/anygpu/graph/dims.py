@@ -232,6 +232,11 @@ def truncate(x: Scalar) -> Dim:
     return x if isinstance(x, int | Sym) else _integer_operation("trunc", x, 0)
 
 
+def bits_of(x: Real) -> Dim:
+    """A float32's bit pattern, which is how it travels in a uniform."""
+    return _integer_operation("bits", x, 0)
+
+
 class FormulaWriter:
     """Turns expressions into the steps of one `Formulas`, each distinct step once."""
 

@@ -27,6 +27,7 @@ OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "min": min,
     "max": max,
     "trunc": lambda x, _: int(x) if math.isfinite(x) else 0,
+    "bits": lambda x, _: int(np.float32(x).view(np.uint32)),
     "fadd": _float32(operator.add),
     "fsub": _float32(operator.sub),
     "fmul": _float32(operator.mul),

@@ -104,15 +104,33 @@ class Graph:
         return "\n".join([*lines, "return " + ", ".join(names[tensor] for tensor in self.outputs)])
 
 
-def expanded(tensor: Tensor, keeps: Callable[[Tensor], bool]) -> Tensor:
-    spelled = None if keeps(tensor) else tensor.op.expand(*tensor.inputs)
+def operands(tensor: Tensor) -> dict[Tensor, Tensor]:
+    """All that a replacement of the node can start from, each mapped to itself: its inputs, and what is behind
+    those that are reshapes and permutes, since a further one collapses with them."""
+    found = {}
+    for source in tensor.inputs:
+        found[source] = source
+        while isinstance(source.op, Reshape | Permute):
+            source = source.inputs[0]
+            found[source] = source
+    return found
+
+
+def respelled(tensor: Tensor, spell: Callable[[Tensor], Tensor | None]) -> Tensor:
+    """The node as `spell` gives it in other nodes, and so on with each of those until it gives None."""
+    spelled = spell(tensor)
     if spelled is None:
         return tensor
-    new = {source: source for source in tensor.inputs}
+    new = operands(tensor)
     for part in reachable([spelled], stop=new):
         if part not in new:
-            new[part] = expanded(rebuilt(part.op, [new[source] for source in part.inputs]), keeps)
+            again = rebuilt(part.op, [new[source] for source in part.inputs])
+            new[part] = respelled(again, spell)
     return new[spelled]
+
+
+def expanded(tensor: Tensor, keeps: Callable[[Tensor], bool]) -> Tensor:
+    return respelled(tensor, lambda part: None if keeps(part) else part.op.expand(*part.inputs))
 
 
 def cut(outputs: Sequence[Tensor], slots: Mapping[Tensor, int], symbols: Symbols) -> Graph:

@@ -1,19 +1,31 @@
-"""The WebGPU provider. Its parts are imported when first needed, since the bindings are slow to load."""
+"""The WebGPU provider. Its parts are imported when first needed, so that `import anygpu` stays quick."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from anygpu.errors import EPFail
 from anygpu.providers.base import Provider
+
+if TYPE_CHECKING:
+    from anygpu.providers.webgpu.runtime.adapters import Adapter
 
 NAME = "WebGpuExecutionProvider"
 
 
-def list_adapters() -> list[Any]:
-    return []
+def list_adapters(binding: str | None = None) -> list[Adapter]:
+    from anygpu.providers.webgpu.runtime import adapters
+
+    return adapters.list_adapters(binding)
 
 
-def open_provider(options: Mapping[str, Any], *, hardware_only: bool = False) -> Provider:
-    raise EPFail("no WebGPU adapter was found")
+def open_provider(given: Mapping[str, Any], *, hardware_only: bool = False) -> Provider:
+    from anygpu.providers.webgpu.options import Options
+    from anygpu.providers.webgpu.provider import WebGpuProvider
+    from anygpu.providers.webgpu.runtime.adapters import choose_adapter
+    from anygpu.providers.webgpu.runtime.device import open_device
+
+    options = Options.parse(given)
+    adapter = choose_adapter(options.binding, options.adapter, low_power=options.low_power, hardware_only=hardware_only)
+    device = open_device(adapter)
+    return WebGpuProvider(device, options.applied_to(device.target))

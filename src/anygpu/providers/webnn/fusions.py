@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from anygpu.graph.dims import same, same_shape
+from anygpu.graph.dims import same_shape
 from anygpu.graph.dtypes import is_float
 from anygpu.graph.graph import Graph
 from anygpu.graph.primitives.products import Conv, ConvTranspose, MatMul
 from anygpu.graph.primitives.reductions import Normalize
-from anygpu.graph.rewrites.patterns import either_order, is_number
+from anygpu.graph.rewrites.patterns import either_order
 from anygpu.graph.tensor import Tensor
 from anygpu.providers.webnn.calls import Spellings, unary
 from anygpu.providers.webnn.spellings.products import convolution, gemm

@@ -1,0 +1,153 @@
+"""The compiler's stages, in order: layout, lowering, fusion, kernels, memory, and the Plan."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from anygpu.graph.dims import FormulaWriter
+from anygpu.graph.graph import Graph, reachable, respelled
+from anygpu.graph.primitives.base import Constant, Input
+from anygpu.graph.primitives.elementwise import Elementwise
+from anygpu.graph.primitives.movement import Reshape
+from anygpu.graph.rewrites.layout import to_channels_last
+from anygpu.graph.symbols import Assumptions
+from anygpu.graph.tensor import Tensor
+from anygpu.graph.weights import Weight
+from anygpu.providers.webgpu import kernels
+from anygpu.providers.webgpu.compiler import generators, scalars  # noqa: F401  (importing registers them)
+from anygpu.providers.webgpu.compiler.fusion import Group, fuse
+from anygpu.providers.webgpu.compiler.kernel import Assembly, Kernel
+from anygpu.providers.webgpu.compiler.memory import assign_scratch
+from anygpu.providers.webgpu.compiler.plan import Buffer, Dispatch, Output, Plan, Shader
+from anygpu.providers.webgpu.compiler.registry import CONDITIONS, GENERATORS, KERNELS, LOWERINGS
+from anygpu.providers.webgpu.compiler.storage import Storage
+from anygpu.providers.webgpu.compiler.target import Target
+from anygpu.providers.webgpu.kernels.map import build_map
+
+kernels.register_all()
+
+
+@dataclass
+class Compiled:
+    plan: Plan
+    weights: list[Weight]
+
+
+def refusal(tensor: Tensor) -> str | None:
+    """Why a node cannot be compiled as it is."""
+    op, primitive = tensor.op, type(tensor.op)
+    for x in (tensor, *tensor.inputs):
+        if scalars.kind(x.dtype) is None:
+            return f"WebGPU does not compute in {'string' if x.dtype.kind == 'O' else x.dtype.name}"
+    known = primitive in GENERATORS or primitive in LOWERINGS or primitive in KERNELS
+    if isinstance(op, Elementwise):
+        known = scalars.has_function(op.function, tensor.inputs[-1].dtype)
+    if not known or (primitive in CONDITIONS and not CONDITIONS[primitive](tensor)):
+        return f"WebGPU has no {op.name} for {', '.join(x.dtype.name for x in tensor.inputs)}"
+    return None
+
+
+def compile_graph(graph: Graph, target: Target, symbols: list[int]) -> Compiled:
+    """The symbols' values only guide choices of speed, unless the plan's guards say otherwise."""
+    with graph.symbols.assuming(symbols) as assumptions:
+        graph = lower(graph, target)
+        assembly = Assembly(target)
+        for group in fuse(graph, target):
+            _build(assembly, group)
+        outputs = [_in_numpy_layout(assembly, tensor) for tensor in graph.outputs]
+        return _link(assembly, outputs, assumptions, graph)
+
+
+def lower(graph: Graph, target: Target) -> Graph:
+    def spell(tensor: Tensor) -> Tensor | None:
+        op = tensor.op
+        if tensor.inputs and refusal(tensor) is not None:
+            return op.expand(*tensor.inputs)
+        return LOWERINGS[type(op)](op, tensor, target) if type(op) in LOWERINGS else None
+
+    if target.channels_last:
+        graph = to_channels_last(graph)
+    return graph.rewrite(lambda tensor, _: respelled(tensor, spell))
+
+
+def _build(assembly: Assembly, group: Group) -> None:
+    kernel = Kernel(assembly, group)
+    if group.anchor is None:
+        build_map(group.root, kernel)
+    else:
+        KERNELS[type(group.anchor.op)].build(group.anchor.op, group.anchor, kernel)
+
+
+def _in_numpy_layout(assembly: Assembly, tensor: Tensor) -> Storage:
+    """A buffer of the output's own, in which narrow elements are packed."""
+    storage = assembly.storage(tensor)
+    if storage.widened or storage.is_output or isinstance(tensor.op, Input | Constant):
+        copy = Tensor(Reshape(tensor.shape), (tensor,), tensor.origins)
+        _build(assembly, Group(copy))
+        storage = assembly.storage(copy)
+    storage.is_output = True
+    return storage
+
+
+def size_class(value: int) -> tuple[int, int]:
+    """Powers of 8, so that lengths from 1 to 512 take four plans: more would cost more to compile than they gain."""
+    high = 1
+    while high < value:
+        high *= 8
+    return (high // 8 + 1, high) if high > 1 else (-(2**53), 1)
+
+
+def _link(assembly: Assembly, outputs: list[Storage], assumptions: Assumptions, graph: Graph) -> Compiled:
+    writer = FormulaWriter(graph.symbols)
+    launches = assembly.launches
+    buffers: list[Buffer] = []
+    numbers: dict[Storage, int] = {}
+    weights: list[Weight] = []
+
+    def add(storages: Iterable[Storage], buffer: Buffer) -> None:
+        numbers.update(dict.fromkeys(storages, len(buffers)))
+        buffers.append(buffer)
+
+    for place, storage in enumerate(outputs):
+        add([storage], Buffer("output", place, writer.add(storage.bytes)))
+    for tensor, storage in assembly.storages.items():
+        if isinstance(tensor.op, Input):
+            add([storage], Buffer("input", tensor.op.slot, writer.add(storage.bytes)))
+        elif isinstance(tensor.op, Constant) and tensor.op.weight.size > 1:
+            add([storage], Buffer("weight", len(weights), writer.add(storage.bytes)))
+            weights.append(tensor.op.weight)
+    if assembly.status is not None:
+        add([assembly.status], Buffer("status", 0, writer.add(4)))
+    scratch, sizes = assign_scratch(launches, numbers)
+    numbers |= {storage: len(buffers) + slot for storage, slot in scratch.items()}
+    buffers += [Buffer("scratch", slot, writer.add(size)) for slot, size in enumerate(sizes)]
+
+    shaders: dict[str, tuple[int, Shader]] = {}
+    dispatches = [
+        Dispatch(
+            shaders.setdefault(launch.shader.source, (len(shaders), launch.shader))[0],
+            [numbers[storage] for storage in launch.storages],
+            [writer.add(value) for value in launch.uniforms],
+            writer.add(launch.workgroups),
+            launch.label,
+            _nodes_of(launch.group.root, assembly),
+        )
+        for launch in launches
+    ]
+    plan = Plan(
+        writer.formulas,
+        writer.conditions(assumptions.guards),
+        [(symbol, *size_class(graph.symbols.values[symbol])) for symbol in sorted(assumptions.tuned_for)],
+        [shader for _, shader in shaders.values()],
+        buffers,
+        dispatches,
+        [Output(tensor.dtype.name, [writer.add(size) for size in tensor.shape]) for tensor in graph.outputs],
+        assembly.checks,
+    )
+    return Compiled(plan, weights)
+
+
+def _nodes_of(root: Tensor, assembly: Assembly) -> list[str]:
+    fused = [t for t in reachable(root.inputs, stop=assembly.storages) if t.inputs and t not in assembly.storages]
+    return [str(origin) for origin in dict.fromkeys(origin for t in (*fused, root) for origin in t.origins)]

@@ -1,0 +1,152 @@
+"""Deciding which tensors are stored. All others are computed where they are read, inside another's dispatch.
+
+Walking back from the outputs, each node learns the ways in which it is read: by which dispatch, and through which
+index-changing nodes. A node that is read in one way is computed there. A kernel's result that one generated
+dispatch reads element for element swallows that dispatch as its epilogue.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from anygpu.graph.dims import same_shape
+from anygpu.graph.graph import Graph
+from anygpu.graph.primitives.base import Constant, Input
+from anygpu.graph.primitives.elementwise import Bitcast, Cast, Elementwise
+from anygpu.graph.primitives.movement import CheckIndex, Concat, Pad, Permute, Reshape, Slice, View
+from anygpu.graph.primitives.reductions import Reduce
+from anygpu.graph.tensor import Tensor
+from anygpu.providers.webgpu.compiler.registry import KERNELS
+from anygpu.providers.webgpu.compiler.target import Target
+
+# Longer chains are cut, to bound recursion here and compile time in the driver.
+_MOST_FUSED_DEPTH = 48
+
+
+@dataclass
+class Group:
+    """What one kernel computes: `root`, from the kernel of `anchor` by way of the `views` between them."""
+
+    root: Tensor
+    anchor: Tensor | None = None
+    views: tuple[Tensor, ...] = ()
+
+
+@dataclass(eq=False)
+class _Reading:
+    root: Tensor
+    views: tuple[Tensor, ...] | None = ()  # None unless each element is read exactly once, by generated code
+    computes: bool = True
+    repeats: bool = False
+    further: dict[object, _Reading] = field(default_factory=dict)
+
+    def through(self, user: Tensor, source: Tensor) -> _Reading:
+        op = user.op
+        same_place = isinstance(op, Elementwise | Cast | Bitcast | CheckIndex)
+        if same_place and same_shape(source.shape, user.shape):
+            return self
+        key = "broadcast" if same_place else user
+        if key not in self.further:
+            views = (user, *self.views) if isinstance(op, Reshape | Permute) and self.views is not None else None
+            repeats = self.repeats or not isinstance(op, Reshape | Permute | Slice | Pad | Reduce | Concat)
+            self.further[key] = _Reading(self.root, views, self.computes, repeats)
+        return self.further[key]
+
+
+def is_given(tensor: Tensor) -> bool:
+    """Whether its buffer is filled before the plan runs."""
+    return isinstance(tensor.op, Input) or (isinstance(tensor.op, Constant) and tensor.op.weight.size > 1)
+
+
+def _is_kernel(tensor: Tensor) -> bool:
+    return type(tensor.op) in KERNELS
+
+
+def _is_view(tensor: Tensor) -> bool:
+    """Cheap enough to repeat wherever it is read."""
+    widens = isinstance(tensor.op, Cast) and tensor.dtype.itemsize > tensor.inputs[0].dtype.itemsize
+    return widens or isinstance(tensor.op, View | Pad) or not tensor.inputs
+
+
+def _epilogue_candidates(graph: Graph) -> set[Tensor]:
+    """Nodes that are probably free to store, since a kernel's epilogue can do it."""
+    found: set[Tensor] = set()
+
+    def keeps_elements(user: Tensor | None) -> bool:
+        return user is not None and isinstance(user.op, Elementwise | Cast | Reshape | Permute)
+
+    for tensor in graph.nodes:
+        if _is_kernel(tensor):
+            free = KERNELS[type(tensor.op)].epilogue
+        else:
+            sources = [x for x in tensor.inputs if x in found and all(map(keeps_elements, graph.users[x]))]
+            free = any(not isinstance(tensor.op, Elementwise) or same_shape(x.shape, tensor.shape) for x in sources)
+        if free:
+            found.add(tensor)
+    return found
+
+
+def fuse(graph: Graph, target: Target) -> list[Group]:
+    """The groups in an order that can run."""
+    stored = set(graph.outputs)
+    while True:
+        groups = _group(graph, stored, fusing=target.uses("fusion"))
+        cuts = _overgrown(graph, groups, target.limits.storage_buffers - 2)  # less the result and the status
+        if not cuts:
+            return [groups[tensor] for tensor in graph.nodes if tensor in groups]
+        stored |= cuts
+
+
+def _group(graph: Graph, stored: set[Tensor], *, fusing: bool) -> dict[Tensor, Group]:
+    candidates = _epilogue_candidates(graph)
+    readings: dict[Tensor, dict[_Reading, None]] = {tensor: {} for tensor in graph.nodes}
+    must_store = set(stored)
+    groups: dict[Tensor, Group] = {}
+    for tensor in reversed(graph.nodes):
+        if is_given(tensor) and tensor not in graph.outputs:
+            continue
+        ways = list(readings[tensor])
+        only = ways[0] if len(ways) == 1 and tensor not in must_store and fusing else None
+        if _is_kernel(tensor):
+            kind = KERNELS[type(tensor.op)]
+            if kind.epilogue and only and only.views is not None and groups[only.root].anchor is None:
+                groups[only.root] = Group(only.root, tensor, only.views)
+            else:
+                groups[tensor] = Group(tensor, tensor)
+            if kind.operands == "stored":
+                must_store.update(tensor.inputs)
+            for source in tensor.inputs:
+                readings[source][_Reading(tensor, None, kind.operands == "computed")] = None
+            continue
+        inline = _is_view(tensor) and tensor not in must_store
+        if only is not None and only.computes and not inline:
+            costly = only.repeats and isinstance(tensor.op, Reduce | Concat)
+            inline = only.views is not None or not (costly or tensor in candidates)
+        if not inline:
+            groups[tensor] = Group(tensor)
+            ways = [_Reading(tensor)]
+        for source in tensor.inputs:
+            readings[source].update(dict.fromkeys(way.through(tensor, source) for way in ways))
+    return groups
+
+
+def _overgrown(graph: Graph, groups: dict[Tensor, Group], most_buffers: int) -> set[Tensor]:
+    """The tensors to store as well, so that no dispatch has too many bindings or too long a chain."""
+    cuts: set[Tensor] = set()
+    buffers: dict[Tensor, set[Tensor]] = {}
+    depths: dict[Tensor, int] = {}
+    for tensor in graph.nodes:
+        while True:
+            buffers[tensor] = set().union(*(buffers[source] for source in tensor.inputs))
+            depths[tensor] = 1 + max((depths[source] for source in tensor.inputs), default=0)
+            if depths[tensor] > _MOST_FUSED_DEPTH:
+                cut = max(tensor.inputs, key=depths.__getitem__)
+            elif len(buffers[tensor]) > most_buffers and any(len(buffers[source]) > 1 for source in tensor.inputs):
+                cut = max(tensor.inputs, key=lambda source: len(buffers[source]))
+            else:
+                break
+            cuts.add(cut)
+            buffers[cut], depths[cut] = {cut}, 0
+        if tensor in groups or is_given(tensor):
+            buffers[tensor], depths[tensor] = {tensor}, 0
+    return cuts

@@ -1,0 +1,222 @@
+"""Building one dispatch: a template from `kernels/`, with generated functions that load its operands and store
+its result. Views, im2col, bias, activations and residuals all fuse in through those hooks."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, NamedTuple
+
+import jinja2
+
+from anygpu.graph import dims
+from anygpu.graph.dims import Dim, ceil_div, divisible, product
+from anygpu.graph.primitives.movement import Permute
+from anygpu.graph.tensor import Tensor
+from anygpu.providers.webgpu.compiler import scalars
+from anygpu.providers.webgpu.compiler.function import Function
+from anygpu.providers.webgpu.compiler.fusion import Group, is_given
+from anygpu.providers.webgpu.compiler.indexing import Index, flatten
+from anygpu.providers.webgpu.compiler.plan import Access, Shader
+from anygpu.providers.webgpu.compiler.storage import Binding, Storage
+from anygpu.providers.webgpu.compiler.target import Target
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("anygpu.providers.webgpu", "kernels"),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+
+
+class Tiled(NamedTuple):
+    """An axis that the kernel walks in whole tiles, so that it may ask for places past the end."""
+
+    size: Dim
+    tile: int
+
+
+@dataclass
+class Launch:
+    shader: Shader
+    storages: list[Storage]
+    uniforms: list[Dim]
+    workgroups: Dim
+    label: str
+    group: Group
+
+
+@dataclass
+class Assembly:
+    """What the kernels of one plan share."""
+
+    target: Target
+    storages: dict[Tensor, Storage] = field(default_factory=dict)
+    launches: list[Launch] = field(default_factory=list)
+    checks: list[str] = field(default_factory=list)
+    status: Storage | None = None
+
+    def storage(self, tensor: Tensor) -> Storage:
+        if tensor not in self.storages:
+            self.storages[tensor] = Storage(tensor.dtype, tensor.size, tensor)
+        return self.storages[tensor]
+
+
+class Kernel:
+    def __init__(self, assembly: Assembly, group: Group) -> None:
+        self.target = assembly.target
+        self._assembly = assembly
+        self._group = group
+        self._bindings: dict[Storage, Binding] = {}
+        self._uniforms: dict[Hashable, tuple[str, Dim]] = {}
+        self._functions: list[str] = []
+
+    def another(self) -> Kernel:
+        """For a further dispatch of the same node."""
+        return Kernel(self._assembly, self._group)
+
+    def uniform(self, value: Dim) -> str:
+        """A u32 that is not part of the source, so that shaders that differ only in it are one."""
+        return "sizes." + self._uniforms.setdefault(dims.key(value), (f"s{len(self._uniforms)}", value))[0]
+
+    def size(self, value: Dim) -> str:
+        """A size as a u32. A static one is a literal, since dividing by a constant is many times cheaper."""
+        value = dims.simplify(value)
+        return f"{value % 2**32}u" if isinstance(value, int) else self.uniform(value)
+
+    def reads(self, tensor: Tensor) -> bool:
+        """Whether the tensor comes from a buffer."""
+        return is_given(tensor) or (tensor in self._assembly.storages and tensor is not self._group.root)
+
+    def binding(self, tensor: Tensor) -> Binding:
+        storage = self._assembly.storage(tensor)
+        return self._bindings.setdefault(storage, Binding(f"in{len(self._bindings)}", storage))
+
+    def array(self, name: str, data: Tensor | Storage, element: str, *, writable: bool = False) -> Storage:
+        """Bind a buffer as `array<element>`: a stored operand, the node's result, or a temporary `Storage`."""
+        storage = self._assembly.storage(data) if isinstance(data, Tensor) else data
+        assert storage not in self._bindings
+        self._bindings[storage] = Binding(name, storage, writable, element)
+        return storage
+
+    def fail_if(self, f: Function, condition: str, tensor: Tensor, message: str) -> None:
+        """Have the run end with an error about `tensor`'s node if the condition ever holds."""
+        assembly = self._assembly
+        assembly.status = assembly.status or Storage(tensor.dtype, 4)
+        if assembly.status not in self._bindings:
+            self.array("status", assembly.status, "atomic<u32>", writable=True)
+        message = f"{', '.join(map(str, tensor.origins))}: {message}"
+        if message not in assembly.checks:
+            assembly.checks.append(message)
+        number = self.uniform(assembly.checks.index(message) + 1)
+        f.lines.append(f"if {f.all_of([condition, *f.conditions])} {{ atomicMax(&status[0], {number}); }}")
+
+    def define(self, signature: str, f: Function) -> None:
+        self._functions.append("".join([f"fn {signature} {{\n", *(f"  {line}\n" for line in f.lines), "}\n"]))
+
+    def reader(self, name: str, tensor: Tensor, *, width: int = 1, fill: float = 0, **axes: Dim | Tiled) -> None:
+        """Define `name(*axes)`: an element of `tensor` reshaped to the axes, or `fill` past the end of a tiled one.
+
+        With a width of 4 it gives a vec4 along the last axis, whose parameter then counts in fours.
+        """
+        f = Function(self)
+        outside = f.let(scalars.literal(fill, tensor.dtype))
+        lanes = [f.load_if(inside, tensor, at, outside) for at, inside in _lanes(f, tensor, axes, width)]
+        f.lines.append(f"return {lanes[0] if width == 1 else 'vec4(' + ', '.join(lanes) + ')'};")
+        self.define(f"{name}({_parameters(axes)}) -> {_value_type(tensor, width)}", f)
+
+    def writer(self, name: str, *, width: int = 1, **axes: Dim | Tiled) -> None:
+        """Define `name(*axes, value)`, which runs the epilogue and stores. Places past the end are ignored."""
+        f, group = Function(self), self._group
+        assert group.anchor is not None
+        stores = []
+        for lane, (at, inside) in enumerate(_lanes(f, group.anchor, axes, width)):
+            for view in group.views:
+                op = view.op
+                moved = [at[axis] for axis in op.axes] if isinstance(op, Permute) else None
+                at = moved or f.unflatten(flatten(at, view.inputs[0].shape), view.shape)
+            with f.given(group.anchor, "value" if width == 1 else f"value[{lane}]"):
+                f.conditions = [] if inside is None else [inside]
+                stores.append((flatten(at, group.root.shape), f.load(group.root, at), inside))
+        self._store(f, stores)
+        self.define(f"{name}({_parameters(axes)}, value: {_value_type(group.anchor, width)})", f)
+
+    def result(self, *, quads: bool) -> Binding:
+        """The buffer that the group writes, through `result_set4(quad, value)` or `result_set(index, value)`."""
+        storage = self._assembly.storage(self._group.root)
+        storage.widened = storage.dtype.itemsize < 4 and not quads
+        return self._bindings.setdefault(storage, Binding("result", storage, True, singles=not quads, quads=quads))
+
+    def _store(self, f: Function, stores: Sequence[tuple[Index, str, str | None]]) -> None:
+        first, _, inside = stores[0]
+        aligned = first.quad_and_lane() if len(stores) == 4 and self._group.root.dtype.itemsize <= 4 else None
+        in_a_row = all(
+            index.key == (first + lane).key and where == inside for lane, (index, _, where) in enumerate(stores)
+        )
+        if aligned is not None and aligned[1] == 0 and in_a_row:
+            self.result(quads=True)
+            values = ", ".join(value for _, value, _ in stores)
+            statements = [(f"result_set4({f.text(aligned[0])}, vec4({values}));", inside)]
+        else:
+            self.result(quads=False)
+            statements = [(f"result_set({f.text(index)}, {value});", where) for index, value, where in stores]
+        f.lines += [line if where is None else f"if {where} {{ {line} }}" for line, where in statements]
+
+    def launch(
+        self, template: str, workgroups: Dim, *, label: str = "", enable: Sequence[str] = (), **parameters: Any
+    ) -> None:
+        """Render `kernels/<template>.wgsl`. Its parameters must be hashable; pass sizes through `size`."""
+        fits = dims.is_static([workgroups]) and workgroups <= self.target.limits.workgroups_per_dimension
+        body = _render(template, (*parameters.items(), ("workgroups", None if fits else self.size(workgroups))))
+        body = "".join(self._functions) + body
+        accesses: list[Access] = ["uniform"] if self._uniforms else []
+        head = "".join(f"enable {extension};\n" for extension in enable)
+        if self._uniforms:
+            fields = ", ".join(f"{name}: u32" for name, _ in self._uniforms.values())
+            head += f"struct Sizes {{ {fields} }}\n@group(0) @binding(0) var<uniform> sizes: Sizes;\n"
+        for binding in self._bindings.values():
+            head += binding.declaration(len(accesses))
+            accesses.append("write" if binding.writable else "read")
+        shader = Shader(head + scalars.library_for(head + body) + body, accesses)
+        uniforms = [value for _, value in self._uniforms.values()]
+        launch = Launch(shader, list(self._bindings), uniforms, workgroups, label or template, self._group)
+        self._assembly.launches.append(launch)
+
+
+@cache
+def _render(template: str, parameters: tuple[tuple[str, Any], ...]) -> str:
+    return _TEMPLATES.get_template(f"{template}.wgsl").render(dict(parameters))
+
+
+def _parameters(axes: dict[str, Dim | Tiled]) -> str:
+    return ", ".join(f"{name}: u32" for name in axes)
+
+
+def _value_type(tensor: Tensor, width: int) -> str:
+    return scalars.type_name(tensor.dtype) if width == 1 else f"vec4<{scalars.type_name(tensor.dtype)}>"
+
+
+def _lanes(
+    f: Function, tensor: Tensor, axes: dict[str, Dim | Tiled], width: int
+) -> list[tuple[list[Index], str | None]]:
+    """For each lane, the tensor's coordinates and the condition that they are in range."""
+    tiled = [axis if isinstance(axis, Tiled) else Tiled(axis, 1) for axis in axes.values()]
+    shape = [axis.size for axis in tiled]
+    assert dims.same(product(shape), tensor.size)
+    lanes = []
+    for lane in range(width):
+        at, conditions = [], []
+        for number, (name, (size, tile)) in enumerate(zip(axes, tiled), 1):
+            span = width if number == len(tiled) else 1
+            tile = max(tile, span)
+            whole = divisible(size, tile)
+            index = Index.variable(name, (size if whole else ceil_div(size, tile) * tile) // span) * span + lane % span
+            index, inside = (index, None) if whole else f.window(index, 0, size)
+            at.append(index)
+            conditions.append(inside)
+        if not dims.same_shape(shape, tensor.shape):
+            at = f.unflatten(flatten(at, shape), tensor.shape)
+        lanes.append((at, f.all_of(conditions)))
+    return lanes

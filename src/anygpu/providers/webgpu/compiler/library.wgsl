@@ -1,0 +1,254 @@
+// Scalar functions. A shader gets only those that it calls; `scalars.py` finds them by name.
+// WGSL lets a compiler assume that NaN and infinity never occur, so tests for them look at the bits.
+
+fn f32_from_bits(bits: u32) -> f32 { return bitcast<f32>(bits); }
+fn f32_infinity() -> f32 { return f32_from_bits(0x7f800000u); }
+fn f32_nan() -> f32 { return f32_from_bits(0x7fc00000u); }
+fn f32_isnan(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u; }
+fn f32_isinf(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) == 0x7f800000u; }
+fn f32_isfinite(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) < 0x7f800000u; }
+fn f32_with_sign(magnitude: f32, of_this: f32) -> f32 {
+  return bitcast<f32>((bitcast<u32>(magnitude) & 0x7fffffffu) | (bitcast<u32>(of_this) & 0x80000000u));
+}
+fn f32_max(a: f32, b: f32) -> f32 { return select(a, b, (a < b) | f32_isnan(b)); }
+fn f32_min(a: f32, b: f32) -> f32 { return select(a, b, (b < a) | f32_isnan(b)); }
+fn f32_sign(x: f32) -> f32 { return select(sign(x), x, f32_isnan(x)); }
+
+// A GPU's division may be 2.5 ulp off, so that floor(49 / 49) is 0. One Newton step mends that.
+fn f32_div(a: f32, b: f32) -> f32 {
+  let rough = a / b;
+  let better = rough + fma(-rough, b, a) / b;
+  return select(rough, better, f32_isfinite(better) & (rough != 0.0));
+}
+fn f32_fmod(a: f32, b: f32) -> f32 {
+  let rest = fma(-trunc(f32_div(a, b)), b, a);
+  let mended = select(rest, rest + f32_with_sign(b, a), rest * a < 0.0);
+  return select(f32_with_sign(mended, a), a, f32_isinf(b) & f32_isfinite(a));
+}
+fn f32_mod(a: f32, b: f32) -> f32 {
+  let rest = f32_fmod(a, b);
+  return select(rest, rest + b, (rest != 0.0) & ((rest < 0.0) != (b < 0.0)));
+}
+
+// The rounding of pack2x16float is the device's choice, and some truncate. These round to the nearest even.
+fn round_to_float16(x: f32) -> f32 {
+  let bits = bitcast<u32>(x) & 0x7fffffffu;
+  let normal = bitcast<f32>((bits + 0xfffu + ((bits >> 13u) & 1u)) & 0xffffe000u);
+  let subnormal = round(abs(x) * 16777216.0) * 5.9604644775390625e-8;
+  let finite = select(normal, subnormal, bits < 0x38800000u);
+  return select(f32_with_sign(select(finite, f32_infinity(), bits >= 0x477ff000u), x), x, bits > 0x7f800000u);
+}
+fn round_to_bfloat16(x: f32) -> f32 {
+  let bits = bitcast<u32>(x);
+  return bitcast<f32>(select(bits + 0x7fffu + ((bits >> 16u) & 1u), bits | 0x400000u, f32_isnan(x)) & 0xffff0000u);
+}
+
+// The built-in log is accurate only absolutely near 1, so there the series for 2 atanh(s) takes over.
+fn f32_log1p(x: f32) -> f32 {
+  let s = x / (2.0 + x);
+  let q = s * s;
+  let series = 2.0 * s * (1.0 + q * (0.33333334 + q * (0.2 + q * (0.14285715 + q * 0.11111111))));
+  return select(log(1.0 + x), series, abs(x) < 0.3);
+}
+fn f32_log(x: f32) -> f32 { return select(log(x), f32_log1p(x - 1.0), abs(x - 1.0) < 0.3); }
+fn f32_expm1(x: f32) -> f32 {
+  let series = x * (1.0 + x * (0.5 + x * (0.16666667 + x * (0.041666668 + x * (0.008333334 + x * 0.0013888889)))));
+  return select(exp(x) - 1.0, series, abs(x) < 0.25);
+}
+fn f32_pow(x: f32, y: f32) -> f32 {
+  let whole = trunc(y) == y;
+  var magnitude = exp2(y * log2(abs(x)));
+  if whole && abs(y) <= 64.0 {  // exact where the result is, as integer powers need
+    var product = 1.0;
+    var square = abs(x);
+    for (var bits = u32(abs(y)); bits != 0u; bits >>= 1u) {
+      product *= select(1.0, square, (bits & 1u) == 1u);
+      square *= square;
+    }
+    magnitude = select(product, f32_div(1.0, product), y < 0.0);
+  }
+  magnitude = select(magnitude, 1.0, abs(x) == 1.0 && !f32_isnan(x));
+  let odd = whole && trunc(y * 0.5) != y * 0.5;
+  let result = select(magnitude, f32_with_sign(magnitude, x), odd);
+  return select(result, f32_nan(), x < 0.0 && !whole && f32_isfinite(x));
+}
+
+fn f32_sigmoid(x: f32) -> f32 {
+  let e = exp(-abs(x));
+  return select(1.0, e, x < 0.0) / (1.0 + e);
+}
+fn f32_softplus(x: f32) -> f32 { return max(x, 0.0) + f32_log1p(exp(-abs(x))); }
+// The built-in tanh gives NaN for large arguments on some devices.
+fn f32_tanh(x: f32) -> f32 {
+  let e = f32_expm1(-2.0 * abs(x));
+  return f32_with_sign(e / (2.0 + e), x);
+}
+fn f32_sinh(x: f32) -> f32 {
+  let e = f32_expm1(abs(x));
+  return f32_with_sign(select(0.5 * (e + e / (e + 1.0)), exp(abs(x) - 0.6931472), abs(x) > 20.0), x);
+}
+fn f32_cosh(x: f32) -> f32 { return exp(x - 0.6931472) + exp(-x - 0.6931472); }
+fn f32_asinh(x: f32) -> f32 {
+  let a = abs(x);
+  return f32_with_sign(select(f32_log1p(a + a * a / (1.0 + sqrt(1.0 + a * a))), log(a) + 0.6931472, a > 1e4), x);
+}
+fn f32_acosh(x: f32) -> f32 {
+  let t = x - 1.0;
+  return select(select(f32_log1p(t + sqrt(t * (t + 2.0))), log(x) + 0.6931472, x > 1e4), f32_nan(), x < 1.0);
+}
+fn f32_atanh(x: f32) -> f32 { return 0.5 * (f32_log1p(x) - f32_log1p(-x)); }
+
+// Abramowitz and Stegun 7.1.26, within 1.5e-7.
+fn erfc_of_magnitude(x: f32) -> f32 {
+  let t = 1.0 / (1.0 + 0.3275911 * abs(x));
+  return t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429)))) * exp(-x * x);
+}
+fn f32_erf(x: f32) -> f32 {
+  let q = x * x;
+  let series = x * (1.1283791671 + q * (-0.3761263890 + q * (0.1128379167 - q * 0.0268661706)));
+  return select(f32_with_sign(1.0 - erfc_of_magnitude(x), x), series, q < 0.0625);
+}
+fn f32_gelu(x: f32) -> f32 {
+  let tail = 0.5 * erfc_of_magnitude(x * 0.70710678);
+  return x * select(1.0 - tail, tail, x < 0.0);
+}
+
+// The built-in sine may be 5e-4 off, and anything beyond ±pi. This one subtracts pi/2 in three parts first.
+fn sine_in_quadrant(x: f32, shift: i32) -> f32 {
+  let turns = round(x * 0.63661977);
+  let r = fma(turns, 1.7151245e-15, fma(turns, 4.371139e-8, fma(turns, -1.5707964, x)));
+  let q = r * r;
+  let sine = r + r * q * (-0.16666667 + q * (0.008333334 + q * (-1.984127e-4 + q * 2.7557319e-6)));
+  let cosine = 1.0 + q * (-0.5 + q * (0.041666668 + q * (-0.0013888889 + q * (2.4801588e-5 - q * 2.7557319e-7))));
+  let quadrant = i32(turns) + shift;
+  let value = select(sine, cosine, (quadrant & 1) == 1);
+  return select(value, -value, (quadrant & 2) == 2);
+}
+fn f32_sin(x: f32) -> f32 { return sine_in_quadrant(x, 0); }
+fn f32_cos(x: f32) -> f32 { return sine_in_quadrant(x, 1); }
+fn f32_tan(x: f32) -> f32 { return f32_sin(x) / f32_cos(x); }
+fn f32_atan(x: f32) -> f32 {
+  let a = select(abs(x), 1.0 / abs(x), abs(x) > 1.0);
+  let h = a / (1.0 + sqrt(1.0 + a * a));  // the tangent of half the angle, where the series is short
+  let q = h * h;
+  let tail = -0.14285715 + q * (0.11111111 + q * (-0.09090909 + q * (0.07692308 - q * 0.06666667)));
+  let angle = 2.0 * h * (1.0 + q * (-0.33333334 + q * (0.2 + q * tail)));
+  return f32_with_sign(select(angle, 1.5707964 - angle, abs(x) > 1.0), x);
+}
+fn f32_asin(x: f32) -> f32 { return 2.0 * f32_atan(x / (1.0 + sqrt((1.0 - x) * (1.0 + x)))); }
+fn f32_acos(x: f32) -> f32 { return select(2.0 * f32_atan(sqrt((1.0 - x) / (1.0 + x))), 3.1415927, x == -1.0); }
+
+// Division by zero gives 0, as in NumPy. Some drivers get `%` of negative numbers wrong, so it is never used on them.
+fn u32_div(a: u32, b: u32) -> u32 { return select(a / b, 0u, b == 0u); }
+fn u32_mod(a: u32, b: u32) -> u32 { return select(a % b, 0u, b == 0u); }
+fn i32_div(a: i32, b: i32) -> i32 { return select(a / b, 0, b == 0); }
+fn i32_fmod(a: i32, b: i32) -> i32 { return select(a - a / b * b, 0, b == 0 || b == -1); }
+fn i32_mod(a: i32, b: i32) -> i32 {
+  let rest = i32_fmod(a, b);
+  return select(rest, rest + b, rest != 0 && (rest < 0) != (b < 0));
+}
+fn u32_pow(x: u32, y: u32) -> u32 {
+  var product = 1u;
+  var square = x;
+  for (var bits = y; bits != 0u; bits >>= 1u) {
+    product *= select(1u, square, (bits & 1u) == 1u);
+    square *= square;
+  }
+  return product;
+}
+fn i32_pow(x: i32, y: i32) -> i32 { return select(i32(u32_pow(u32(x), u32(y))), 0, y < 0 && abs(x) != 1); }
+fn u32_shift_left(x: u32, by: u32) -> u32 { return select(x << by, 0u, by > 31u); }
+fn u32_shift_right(x: u32, by: u32) -> u32 { return select(x >> by, 0u, by > 31u); }
+fn i32_shift_left(x: i32, by: i32) -> i32 { return i32(u32_shift_left(u32(x), u32(by))); }
+fn i32_shift_right(x: i32, by: i32) -> i32 { return x >> min(u32(by), 31u); }
+
+// 64-bit integers: x is the low word and y the high one.
+fn i64_from_i32(x: i32) -> vec2<u32> { return vec2(u32(x), u32(x >> 31u)); }
+fn i64_from_f32(x: f32) -> vec2<u32> {
+  let high = floor(abs(x) * 2.3283064365386963e-10);
+  let magnitude = vec2(u32(abs(x) - high * 4294967296.0), u32(high));
+  return select(magnitude, u64_neg(magnitude), x < 0.0);
+}
+fn f32_from_u64(x: vec2<u32>) -> f32 {
+  if x.y == 0u { return f32(x.x); }
+  let shift = 32u - countLeadingZeros(x.y);
+  let sticky = u32(u32_shift_left(x.x, 32u - shift) != 0u);  // so that it rounds only once
+  return ldexp(f32(u64_shift_right(x, vec2(shift, 0u)).x | sticky), i32(shift));
+}
+fn f32_from_i64(x: vec2<u32>) -> f32 { return f32_from_u64(i64_abs(x)) * select(1.0, -1.0, i64_negative(x)); }
+fn i64_negative(x: vec2<u32>) -> bool { return i32(x.y) < 0; }
+fn u64_add(a: vec2<u32>, b: vec2<u32>) -> vec2<u32> { return vec2(a.x + b.x, a.y + b.y + u32(a.x + b.x < a.x)); }
+fn u64_sub(a: vec2<u32>, b: vec2<u32>) -> vec2<u32> { return vec2(a.x - b.x, a.y - b.y - u32(a.x < b.x)); }
+fn u64_neg(x: vec2<u32>) -> vec2<u32> { return u64_sub(vec2(0u), x); }
+fn u64_mul(a: vec2<u32>, b: vec2<u32>) -> vec2<u32> {
+  let low = (a.x & 0xffffu) * (b.x & 0xffffu);
+  let middle = (a.x >> 16u) * (b.x & 0xffffu) + (low >> 16u);
+  let other = (a.x & 0xffffu) * (b.x >> 16u) + (middle & 0xffffu);
+  let carried = (a.x >> 16u) * (b.x >> 16u) + (middle >> 16u) + (other >> 16u);
+  return vec2(a.x * b.x, carried + a.x * b.y + a.y * b.x);
+}
+fn u64_less(a: vec2<u32>, b: vec2<u32>) -> bool { return select(a.y < b.y, a.x < b.x, a.y == b.y); }
+fn i64_less(a: vec2<u32>, b: vec2<u32>) -> bool { return select(i32(a.y) < i32(b.y), a.x < b.x, a.y == b.y); }
+fn u64_less_equal(a: vec2<u32>, b: vec2<u32>) -> bool { return !u64_less(b, a); }
+fn i64_less_equal(a: vec2<u32>, b: vec2<u32>) -> bool { return !i64_less(b, a); }
+fn u64_min(a: vec2<u32>, b: vec2<u32>) -> vec2<u32> { return select(a, b, u64_less(b, a)); }
+fn u64_max(a: vec2<u32>, b: vec2<u32>) -> vec2<u32> { return select(a, b, u64_less(a, b)); }
+fn i64_min(a: vec2<u32>, b: vec2<u32>) -> vec2<u32> { return select(a, b, i64_less(b, a)); }
+fn i64_max(a: vec2<u32>, b: vec2<u32>) -> vec2<u32> { return select(a, b, i64_less(a, b)); }
+fn i64_abs(x: vec2<u32>) -> vec2<u32> { return select(x, u64_neg(x), i64_negative(x)); }
+fn u64_sign(x: vec2<u32>) -> vec2<u32> { return vec2(min(x.x | x.y, 1u), 0u); }
+fn i64_sign(x: vec2<u32>) -> vec2<u32> { return select(u64_sign(x), vec2(0xffffffffu), i64_negative(x)); }
+fn u64_shift_left(x: vec2<u32>, by: vec2<u32>) -> vec2<u32> {
+  let n = select(min(by.x, 64u), 64u, by.y != 0u);
+  let crossing = u32_shift_right(x.x, 32u - n) | u32_shift_left(x.x, n - 32u);
+  return vec2(u32_shift_left(x.x, n), u32_shift_left(x.y, n) | crossing);
+}
+fn u64_shift_right(x: vec2<u32>, by: vec2<u32>) -> vec2<u32> { return u64_reversed(u64_shift_left(u64_reversed(x), by)); }
+fn u64_reversed(x: vec2<u32>) -> vec2<u32> { return reverseBits(x).yx; }
+fn i64_shift_right(x: vec2<u32>, by: vec2<u32>) -> vec2<u32> {
+  return select(u64_shift_right(x, by), ~u64_shift_right(~x, by), i64_negative(x));
+}
+fn u64_div(a: vec2<u32>, b: vec2<u32>) -> vec2<u32> {
+  if (a.y | b.y) == 0u || (b.x | b.y) == 0u { return vec2(u32_div(a.x, b.x), 0u); }
+  var rest = vec2(0u);
+  var bits = a;  // the dividend leaves at the top as the quotient enters at the bottom
+  for (var step = 0u; step < 64u; step++) {
+    let overflows = i64_negative(rest);
+    rest = u64_add(rest, rest) | vec2(bits.y >> 31u, 0u);
+    bits = u64_add(bits, bits);
+    if overflows || !u64_less(rest, b) {
+      rest = u64_sub(rest, b);
+      bits |= vec2(1u, 0u);
+    }
+  }
+  return bits;
+}
+fn u64_mod(a: vec2<u32>, b: vec2<u32>) -> vec2<u32> {
+  return select(u64_sub(a, u64_mul(u64_div(a, b), b)), b, (b.x | b.y) == 0u);
+}
+fn i64_div(a: vec2<u32>, b: vec2<u32>) -> vec2<u32> {
+  let magnitude = u64_div(i64_abs(a), i64_abs(b));
+  return select(magnitude, u64_neg(magnitude), i64_negative(a ^ b));
+}
+fn i64_fmod(a: vec2<u32>, b: vec2<u32>) -> vec2<u32> {
+  let magnitude = u64_mod(i64_abs(a), i64_abs(b));
+  return select(magnitude, u64_neg(magnitude), i64_negative(a));
+}
+fn i64_mod(a: vec2<u32>, b: vec2<u32>) -> vec2<u32> {
+  let rest = i64_fmod(a, b);
+  return select(rest, u64_add(rest, b), (rest.x | rest.y) != 0u && i64_negative(rest ^ b));
+}
+fn u64_pow(x: vec2<u32>, y: vec2<u32>) -> vec2<u32> {
+  var product = vec2(1u, 0u);
+  var square = x;
+  for (var bits = y; (bits.x | bits.y) != 0u; bits = vec2((bits.x >> 1u) | (bits.y << 31u), bits.y >> 1u)) {
+    product = select(product, u64_mul(product, square), (bits.x & 1u) == 1u);
+    square = u64_mul(square, square);
+  }
+  return product;
+}
+fn i64_pow(x: vec2<u32>, y: vec2<u32>) -> vec2<u32> {
+  return select(u64_pow(x, y), vec2(0u), i64_negative(y) && any(i64_abs(x) != vec2(1u, 0u)));
+}
+// An index that does not fit in 32 bits is out of range anyway, and stays so.
+fn saturate_i64(x: vec2<u32>) -> i32 { return select(2147483647, i32(x.x), all(i64_from_i32(i32(x.x)) == x)); }

@@ -1,0 +1,68 @@
+"""The three ways in which a primitive reaches the GPU: generated inline, lowered to others, or as a kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+from anygpu.graph.primitives.base import Primitive
+from anygpu.graph.tensor import Tensor
+
+if TYPE_CHECKING:
+    from anygpu.providers.webgpu.compiler.function import Function
+    from anygpu.providers.webgpu.compiler.indexing import Index
+    from anygpu.providers.webgpu.compiler.kernel import Kernel
+    from anygpu.providers.webgpu.compiler.target import Target
+
+# Each takes the node's primitive first, typed as its own class.
+Generator = Callable[[Any, Tensor, "Function", Sequence["Index"]], str]
+Lowering = Callable[[Any, Tensor, "Target"], Tensor | None]
+Builder = Callable[[Any, Tensor, "Kernel"], None]
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class KernelKind:
+    """`operands` says what may fuse into its loads: any generated code, only views (for a kernel that reads an
+    element many times), or nothing. With `epilogue` it writes through `Kernel.writer`, so later nodes fuse in."""
+
+    build: Builder
+    operands: Literal["computed", "views", "stored"]
+    epilogue: bool
+
+
+GENERATORS: dict[type[Primitive], Generator] = {}
+LOWERINGS: dict[type[Primitive], Lowering] = {}
+KERNELS: dict[type[Primitive], KernelKind] = {}
+# For a primitive that is supported only in part. The others are expanded, or go to the next provider.
+CONDITIONS: dict[type[Primitive], Callable[[Tensor], bool]] = {}
+
+
+def _registers(
+    table: dict[type[Primitive], Any], primitive: type[Primitive], wrap: Callable[[Any], Any]
+) -> Callable[[F], F]:
+    def register(function: F) -> F:
+        table[primitive] = wrap(function)
+        return function
+
+    return register
+
+
+def generates(primitive: type[Primitive]) -> Callable[[F], F]:
+    """The function gives a WGSL expression for the node's element at some coordinates."""
+    return _registers(GENERATORS, primitive, lambda function: function)
+
+
+def lowers(primitive: type[Primitive], *, when: Callable[[Tensor], bool] | None = None) -> Callable[[F], F]:
+    """The function gives the same result in other primitives, which are lowered in turn, or None to keep the node."""
+    if when is not None:
+        CONDITIONS[primitive] = when
+    return _registers(LOWERINGS, primitive, lambda function: function)
+
+
+def builds(
+    primitive: type[Primitive], *, operands: Literal["computed", "views", "stored"] = "views", epilogue: bool = True
+) -> Callable[[F], F]:
+    """The function declares the kernel's hooks and launches its template."""
+    return _registers(KERNELS, primitive, lambda function: KernelKind(function, operands, epilogue))

@@ -1,0 +1,52 @@
+"""What the compiler knows of a device, and what the user asked of it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+T = TypeVar("T")
+
+# Each has a plain twin that gives the same result.
+FAST_PATHS = {
+    "fusion": "several primitives in one dispatch",
+    "vectorized_loads": "loading four elements at once",
+    "tiled_matmul": "register tiles in matrix products and convolutions",
+    "split_k": "dividing a long inner axis among workgroups",
+    "grouped_conv": "the vectorised kernel for depthwise and grouped convolutions",
+    "row_kernels": "softmax and norms in one pass",
+}
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The defaults are WebGPU's, which every device meets."""
+
+    storage_buffers: int = 8
+    binding_bytes: int = 128 << 20
+    workgroup_bytes: int = 16384
+    invocations: int = 256
+    workgroups_per_dimension: int = 65535
+
+
+@dataclass(frozen=True)
+class Target:
+    limits: Limits = Limits()
+    features: frozenset[str] = frozenset()  # in WebGPU's spelling
+    # WebGPU does not tell how many workgroups run side by side, so this is a guess from the kind of adapter.
+    compute_units: int = 32
+    is_software: bool = False
+    channels_last: bool = True
+    disabled: frozenset[str] = frozenset()
+    tuned: Mapping[str, str] = field(default_factory=dict)  # a candidate's name, by the name of the choice
+    offered: dict[str, list[str]] = field(default_factory=dict)  # the choices met so far, for tuning
+
+    def uses(self, fast_path: str) -> bool:
+        assert fast_path in FAST_PATHS
+        return fast_path not in self.disabled
+
+    def choose(self, name: str, candidates: Mapping[str, T]) -> T:
+        """Among equally right candidates, the likeliest to be fast first: that one, or the one that tuning found."""
+        self.offered[name] = list(candidates)
+        return candidates.get(self.tuned.get(name, ""), next(iter(candidates.values())))

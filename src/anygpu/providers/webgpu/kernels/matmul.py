@@ -1,0 +1,89 @@
+"""Matrix products. Convolutions come here too, as products with an im2col view."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from anygpu.graph import dims
+from anygpu.graph.dims import Shape, ceil_div, estimate, product, same
+from anygpu.graph.dtypes import FLOAT32, DType, is_float
+from anygpu.graph.primitives.base import Primitive
+from anygpu.graph.primitives.products import MatMul
+from anygpu.graph.tensor import Tensor
+from anygpu.providers.webgpu.compiler.kernel import Kernel, Tiled
+from anygpu.providers.webgpu.compiler.registry import builds, lowers
+from anygpu.providers.webgpu.compiler.target import Target
+from anygpu.providers.webgpu.kernels.matmul_tiles import COMPACT, PLAIN, Problem, Tile, ranked
+
+
+@dataclass(frozen=True, eq=False)
+class TiledMatMul(Primitive):
+    """[batch, rows, depth] times [batch, depth, columns], summed in f32."""
+
+    tile: Tile
+    dtype: DType
+
+    def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
+        a, b = inputs
+        return (*a.shape[:2], b.shape[2]), self.dtype
+
+
+@lowers(MatMul, when=lambda y: is_float(y.dtype))
+def lower_matmul(op: MatMul, y: Tensor, target: Target) -> Tensor:
+    a, b = y.inputs
+    depth, columns = b.shape[-2:]
+    if all(same(size, 1) for size in b.shape[:-2]):
+        a, b = a.reshape([1, product(a.shape[:-1]), depth]), b.reshape([1, depth, columns])
+    else:
+        batch = y.shape[:-2]
+        a, b = (x.broadcast((*batch, 1, 1)).reshape([product(batch), *x.shape[-2:]]) for x in (a, b))
+    return batched_product(a, b, target).reshape(y.shape)
+
+
+def batched_product(a: Tensor, b: Tensor, target: Target) -> Tensor:
+    (batch, rows, depth), columns = a.shape, b.shape[2]
+    tile, parts = PLAIN, 1
+    if target.uses("tiled_matmul"):
+        problem = Problem(*map(estimate, (batch, rows, columns, depth)))
+        may_split = target.uses("split_k") and dims.is_static([depth]) and not same(depth, 0)
+        options = ranked(problem, target.limits, target.compute_units, may_split)
+        options = [(COMPACT, 1)] * target.is_software + options
+        name = "matmul {}x{}x{}x{} {}".format(*problem, a.dtype.name)
+        tile, parts = target.choose(name, {f"{tile} k{parts}": (tile, parts) for tile, parts in options})
+    if parts == 1:
+        return a.then(TiledMatMul(tile, a.dtype), b)
+    # The parts are further batches. Adding them up is generated code, so it fuses into whatever comes next.
+    span = depth // parts
+    a_parts = a.reshape([batch, rows, parts, span]).permute([0, 2, 1, 3]).reshape([batch * parts, rows, span])
+    partial = a_parts.then(TiledMatMul(tile, FLOAT32), b.reshape([batch * parts, span, columns]))
+    return partial.reshape([batch, parts, rows, columns]).reduce("sum", [1], keep=False).cast(a.dtype)
+
+
+@builds(TiledMatMul)
+def build_matmul(op: TiledMatMul, y: Tensor, kernel: Kernel) -> None:
+    (a, b), tile = y.inputs, Tile(*op.tile)
+    batch, rows, columns = y.shape
+    row, column = Tiled(rows, tile.rows), Tiled(columns, tile.columns)
+    steps = ceil_div(a.shape[2], tile.depth)
+    depth = Tiled(a.shape[2], tile.depth)
+    kernel.reader("load_a", a, width=4, batch=batch, row=row, depth=depth)
+    kernel.reader("load_b", b, width=4, batch=batch, depth=depth, column=column)
+    kernel.writer("store", width=4, batch=batch, row=row, column=column)
+    row_tiles, column_tiles = ceil_div(rows, tile.rows), ceil_div(columns, tile.columns)
+    kernel.launch(
+        "matmul",
+        batch * row_tiles * column_tiles,
+        label=f"matmul {batch}x{rows}x{columns}x{a.shape[2]} ({tile})",
+        ROWS=tile.rows,
+        COLUMNS=tile.columns,
+        DEPTH=tile.depth,
+        TM=tile.thread_rows,
+        TN=tile.thread_columns,
+        SLICES=tile.slices,
+        PAGES=tile.pages,
+        SHARED_QUADS=tile.shared_quads,
+        staged=tile.pages > 0,
+        steps=kernel.size(steps),
+        row_tiles=kernel.size(row_tiles),
+        column_tiles=kernel.size(column_tiles),
+    )

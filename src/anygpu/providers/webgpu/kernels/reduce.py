@@ -1,0 +1,96 @@
+"""Reductions: unrolled into generated code when short, otherwise by workgroups, in two rounds when very long."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from anygpu.graph import dims
+from anygpu.graph.dims import Shape, ceil_div, divisible, estimate, product, same
+from anygpu.graph.dtypes import DType, accumulator
+from anygpu.graph.primitives.base import Primitive
+from anygpu.graph.primitives.reductions import COMBINERS, Reduce, identity
+from anygpu.graph.tensor import Tensor
+from anygpu.providers.webgpu.compiler import scalars
+from anygpu.providers.webgpu.compiler.kernel import Kernel, Tiled
+from anygpu.providers.webgpu.compiler.registry import builds, lowers
+from anygpu.providers.webgpu.compiler.target import Target
+
+MOST_UNROLLED = 32
+# With more elements than this for each result, and too few results to fill the device, a first round makes more.
+_LONG = 16384
+_CHUNKS = 256
+
+
+@dataclass(frozen=True, eq=False)
+class ReduceMiddle(Primitive):
+    """Reduces axis 1 of three."""
+
+    function: str
+
+    def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
+        outer, _, inner = inputs[0].shape
+        return (outer, 1, inner), inputs[0].dtype
+
+
+def power_of_two(at_least: float, most: int) -> int:
+    power = 1
+    while power < at_least and 2 * power <= most:
+        power *= 2
+    return power
+
+
+@lowers(Reduce)
+def lower_reduce(op: Reduce, y: Tensor, target: Target) -> Tensor | None:
+    x = y.inputs[0]
+    depth = product(x.shape[axis] for axis in op.axes)
+    if dims.is_static([depth]) and depth <= MOST_UNROLLED:
+        return None
+    before = [axis for axis in range(op.axes[-1]) if axis not in op.axes]
+    outer, inner = product(x.shape[axis] for axis in before), product(x.shape[op.axes[-1] + 1 :])
+    x = x.permute([*before, *op.axes, *range(op.axes[-1] + 1, x.rank)]).reshape([outer, depth, inner])
+    if estimate(depth) <= _LONG or estimate(y.size) >= 64 * target.compute_units:
+        return x.then(ReduceMiddle(op.function)).reshape(y.shape)
+    function = "sum" if op.function == "mean" else op.function
+    span = ceil_div(depth, 4 * _CHUNKS) * 4
+    x = x.cast(accumulator(x.dtype))
+    x = x.pad([0, 0, 0], [0, dims.maximum(span * _CHUNKS - depth, 0), 0], identity(function, x.dtype))
+    chunks = x.slice(1, 0, span * _CHUNKS).reshape([outer * _CHUNKS, span, inner]).then(ReduceMiddle(function))
+    total = chunks.reshape([outer, _CHUNKS, inner]).then(ReduceMiddle(function))
+    return (total / depth if op.function == "mean" else total).cast(y.dtype).reshape(y.shape)
+
+
+@builds(ReduceMiddle, operands="computed")
+def build_reduce(op: ReduceMiddle, y: Tensor, kernel: Kernel) -> None:
+    x, target = y.inputs[0], kernel.target
+    outer, depth, inner = x.shape
+    along_rows = same(inner, 1)
+    width = 4 if x.dtype.itemsize <= 4 and divisible(depth if along_rows else inner, 4) else 1
+    steps, columns = (depth // width, 1) if along_rows else (depth, inner // width)
+    threads = power_of_two(256, min(target.limits.invocations, target.limits.workgroup_bytes // 32))
+    # Enough lanes to fill the device, and along rows at least enough to read whole cache lines.
+    filling = 1024 * target.compute_units / estimate(outer * columns)
+    lanes = power_of_two(min(max(filling, 32 if along_rows else 1), estimate(steps) / 2), threads)
+    unroll = power_of_two(estimate(steps) / lanes, 4)
+
+    start = identity(op.function, x.dtype)
+    if along_rows:
+        kernel.reader("load", x, width=width, fill=start, outer=outer, depth=Tiled(depth, lanes * unroll * width))
+    else:
+        kernel.reader("load", x, width=width, fill=start, outer=outer, depth=Tiled(depth, lanes * unroll), inner=inner)
+    kernel.writer("store", width=1 if along_rows else width, outer=outer, inner=inner)
+    kernel.launch(
+        "reduce",
+        ceil_div(outer * columns, threads // lanes),
+        THREADS=threads,
+        LANES=lanes,
+        UNROLL=unroll,
+        WIDTH=width,
+        along_rows=along_rows,
+        scalar=scalars.type_name(x.dtype),
+        combine=scalars.call(COMBINERS[op.function], x.dtype, "a", "b"),
+        identity=scalars.literal(start, x.dtype),
+        results=kernel.size(outer * columns),
+        inner=kernel.size(dims.maximum(columns, 1)),
+        depth=kernel.size(steps),
+        divisor=kernel.uniform(depth) if op.function == "mean" else None,
+    )

@@ -1,0 +1,85 @@
+"""Softmax and norms in one dispatch, by rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from anygpu.graph import dims
+from anygpu.graph.dims import ceil_div, divisible, estimate, product
+from anygpu.graph.dtypes import FLOAT32, is_float
+from anygpu.graph.primitives.base import Primitive
+from anygpu.graph.primitives.reductions import Normalize, Softmax
+from anygpu.graph.tensor import Tensor
+from anygpu.providers.webgpu.compiler import scalars
+from anygpu.providers.webgpu.compiler.kernel import Kernel, Tiled
+from anygpu.providers.webgpu.compiler.registry import builds, lowers
+from anygpu.providers.webgpu.compiler.target import Target
+from anygpu.providers.webgpu.kernels.reduce import power_of_two
+
+_MOST_KEPT = 8
+# One workgroup takes a whole row, so a few rows longer than this are faster as plain reductions.
+_LONG = 32768
+
+
+@dataclass(frozen=True, eq=False)
+class Rows(Primitive):
+    """A softmax or a norm along axis 1 of two."""
+
+    softmax: bool
+    log: bool = False
+    safe: bool = False
+    center: bool = False
+    epsilon: float = 0.0
+
+
+def _by_rows(y: Tensor, axes: Sequence[int], rows: Rows, target: Target) -> Tensor | None:
+    x = y.inputs[0]
+    others = [axis for axis in range(x.rank) if axis not in axes]
+    count, length = (product(x.shape[axis] for axis in chosen) for chosen in (others, axes))
+    if not target.uses("row_kernels") or (estimate(length) > _LONG and estimate(count) < target.compute_units):
+        return y.op.expand(x)
+    order = [*others, *axes]
+    moved = x.permute(order)
+    return moved.reshape([count, length]).then(rows).reshape(moved.shape).permute(map(order.index, range(x.rank)))
+
+
+@lowers(Softmax, when=lambda y: is_float(y.dtype))
+def lower_softmax(op: Softmax, y: Tensor, target: Target) -> Tensor | None:
+    return _by_rows(y, [op.axis], Rows(True, op.log, op.safe), target)
+
+
+@lowers(Normalize, when=lambda y: is_float(y.dtype))
+def lower_normalize(op: Normalize, y: Tensor, target: Target) -> Tensor | None:
+    return _by_rows(y, op.axes, Rows(False, center=op.center, epsilon=op.epsilon), target)
+
+
+@builds(Rows, operands="computed")
+def build_rows(op: Rows, y: Tensor, kernel: Kernel) -> None:
+    rows, length = y.shape
+    target = kernel.target
+    width = 4 if divisible(length, 4) else 1
+    columns = length // width
+    # Few rows are quickest with one load a thread; many, with fewer threads that meet less often.
+    loads = 4 if estimate(rows) * estimate(columns) > 2048 * target.compute_units else 1
+    lanes = power_of_two(estimate(columns) / loads, min(256, target.limits.invocations))
+    threads = max(lanes, min(128, power_of_two(128, target.limits.invocations)))
+    kept = ceil_div(columns, lanes) if dims.is_static([columns]) and columns <= _MOST_KEPT * lanes else 0
+    row = Tiled(rows, threads // lanes)
+    kernel.reader("load", y.inputs[0], width=width, row=row, column=Tiled(length, lanes * width if kept else 1))
+    kernel.writer("store", width=width, row=row, column=length)
+    kernel.launch(
+        "rows",
+        ceil_div(rows, threads // lanes),
+        label="softmax" if op.softmax else "norm",
+        THREADS=threads,
+        LANES=lanes,
+        WIDTH=width,
+        KEPT=kept,
+        columns=kernel.size(columns),
+        softmax=op.softmax,
+        log=op.log,
+        safe=op.safe,
+        center=op.center,
+        epsilon=scalars.literal(op.epsilon, FLOAT32),
+    )

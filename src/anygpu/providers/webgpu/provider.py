@@ -1,0 +1,79 @@
+"""The WebGPU provider: compiles a plan when none serves the current sizes, and replays it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+
+from anygpu.graph.formulas import holds
+from anygpu.graph.graph import Graph
+from anygpu.graph.tensor import Tensor
+from anygpu.providers.base import Executable, Provider, TensorData
+from anygpu.providers.webgpu import NAME
+from anygpu.providers.webgpu.compiler.compile import compile_graph, refusal
+from anygpu.providers.webgpu.compiler.plan import Dispatch, Plan
+from anygpu.providers.webgpu.compiler.target import Target
+from anygpu.providers.webgpu.runtime.device import Device
+from anygpu.providers.webgpu.runtime.memory import Memory
+from anygpu.providers.webgpu.runtime.profile import time_passes
+from anygpu.providers.webgpu.runtime.replay import Replay
+
+_MOST_PLANS = 16  # of one graph
+
+
+class WebGpuProvider(Provider):
+    name = NAME
+
+    def __init__(self, device: Device, target: Target) -> None:
+        self.device = device
+        self.target = target
+        self.memory = Memory(device, target.limits.binding_bytes)
+        self.plans_compiled = 0
+        # While this is set, each plan runs a second time with timestamps, and its dispatches' seconds come here.
+        self.on_timed: Callable[[list[tuple[Dispatch, float]]], None] | None = None
+
+    def refusal(self, tensor: Tensor) -> str | None:
+        return refusal(tensor)
+
+    def compile(self, graph: Graph) -> Executable:
+        return Plans(self, graph)
+
+    def describe(self) -> str:
+        return str(self.device.adapter)
+
+
+class Plans(Executable):
+    """One graph's plans, the one used last first."""
+
+    def __init__(self, provider: WebGpuProvider, graph: Graph) -> None:
+        self.replays: list[Replay] = []
+        self._provider = provider
+        self._graph = graph
+        self._last_symbols: list[int] | None = None
+
+    def run(self, symbols: list[int], inputs: Mapping[int, TensorData], keep: Sequence[bool]) -> list[TensorData]:
+        provider = self._provider
+        with provider.device.in_use():
+            if symbols != self._last_symbols:
+                chosen = next((replay for replay in self.replays if _serves(replay.plan, symbols)), None)
+                chosen = chosen or self._compile(symbols)
+                self.replays = [chosen, *(other for other in self.replays if other is not chosen)][:_MOST_PLANS]
+                self._last_symbols = list(symbols)
+            replay = self.replays[0]
+            results = replay.run(symbols, inputs, keep)
+            if provider.on_timed is not None and replay.recording is not None:
+                commands = replay.recording.commands
+                seconds = time_passes(provider.device, [[command] for command in commands])
+                provider.on_timed([(replay.plan.dispatches[c[0]], took) for c, took in zip(commands, seconds)])
+            return results
+
+    def _compile(self, symbols: list[int]) -> Replay:
+        provider = self._provider
+        compiled = compile_graph(self._graph, provider.target, list(symbols))
+        provider.plans_compiled += 1
+        return Replay(compiled.plan, compiled.weights, provider.device, provider.memory, provider.target.limits)
+
+
+def _serves(plan: Plan, symbols: list[int]) -> bool:
+    if not all(low <= symbols[symbol] <= high for symbol, low, high in plan.tuned_for):
+        return False
+    return not plan.guards or holds(plan.guards, plan.formulas.evaluate(symbols))

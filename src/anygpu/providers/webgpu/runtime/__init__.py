@@ -1,0 +1,1 @@
+"""Replays plans on a device. Only this package imports a WebGPU binding."""

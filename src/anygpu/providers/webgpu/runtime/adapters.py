@@ -1,0 +1,74 @@
+"""Finding the adapter to run on."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from anygpu.errors import EPFail
+from anygpu.providers.webgpu.runtime import binding as bindings
+
+_KINDS = {"DiscreteGPU": "discrete", "IntegratedGPU": "integrated", "CPU": "software"}
+
+INSTALL_ADVICE = {
+    "linux": "install your GPU's Vulkan driver and the Vulkan loader "
+    "(on Debian and Ubuntu: libvulkan1, with mesa-vulkan-drivers or NVIDIA's driver)",
+    "darwin": "WebGPU needs a Mac that supports Metal",
+}.get(sys.platform, "install your GPU maker's current driver, with Direct3D 12 or Vulkan")
+
+
+@dataclass(frozen=True, eq=False)
+class Adapter:
+    name: str
+    kind: str  # discrete, integrated, software or unknown
+    backend: str
+    driver: str
+    binding: str
+    handle: Any = field(repr=False)
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.kind}, {self.backend}, {self.binding})"
+
+
+@cache
+def _adapters_of(binding: str) -> list[Adapter]:
+    found = []
+    for handle in bindings.load(binding).adapters():
+        info = handle.info
+        kind = _KINDS.get(info["adapter_type"], "unknown")
+        found.append(Adapter(info["device"], kind, info["backend_type"], info["description"], binding, handle))
+    return found
+
+
+def list_adapters(binding: str | None = None) -> list[Adapter]:
+    """Those of the named binding, or else of the preferred one among those that find a GPU, or anything at all."""
+    first: list[Adapter] = []
+    for name in [binding] if binding else bindings.installed():
+        found = _adapters_of(name)
+        if any(adapter.kind != "software" for adapter in found):
+            return found
+        first = first or found
+    return first
+
+
+def choose_adapter(binding: str | None, wanted: str | None, *, low_power: bool, hardware_only: bool) -> Adapter:
+    """`wanted` is a place in the list of adapters, or a part of a name."""
+    adapters = list_adapters(binding)
+    if not adapters:
+        raise EPFail(f"no WebGPU adapter was found; {INSTALL_ADVICE}")
+    if wanted is not None:
+        listed = ", ".join(f"{place}: {adapter}" for place, adapter in enumerate(adapters))
+        adapters = [
+            adapter
+            for place, adapter in enumerate(adapters)
+            if (place == int(wanted) if wanted.isdecimal() else wanted.lower() in adapter.name.lower())
+        ]
+        if not adapters:
+            raise EPFail(f"no WebGPU adapter matches {wanted!r}; there are {listed}")
+    order = ["integrated", "discrete"] if low_power else ["discrete", "integrated"]
+    best = min(adapters, key=lambda adapter: [*order, "unknown", "software"].index(adapter.kind))
+    if hardware_only and best.kind == "software":
+        raise EPFail(f"the only WebGPU adapter, {best.name}, is software and slower than NumPy; {INSTALL_ADVICE}")
+    return best

@@ -1,0 +1,214 @@
+"""One WebGPU device, shared by all sessions on its adapter. Callers hold its lock."""
+
+from __future__ import annotations
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from anygpu.errors import EPFail
+from anygpu.graph.dtypes import Array
+from anygpu.providers.webgpu.compiler.plan import Access, Shader
+from anygpu.providers.webgpu.compiler.target import Limits, Target
+from anygpu.providers.webgpu.runtime import binding as bindings
+from anygpu.providers.webgpu.runtime.adapters import Adapter
+
+MAP_READ, MAP_WRITE, COPY_SRC, COPY_DST, UNIFORM, STORAGE, QUERY_RESOLVE = 1, 2, 4, 8, 64, 128, 512
+
+_COMPUTE_UNITS = {"discrete": 128, "software": 4}
+_KEPT_PIPELINES = 2048
+_BINDING_TYPES = {"uniform": "uniform", "read": "read-only-storage", "write": "storage"}
+_serials = count()
+
+
+class Pipeline(NamedTuple):
+    handle: Any
+    layout: Any
+    owner: Any  # the binding's object, which keeps the handle alive
+
+
+class Buffer:
+    """Its memory is freed as soon as it is dropped, even if a cached bind group still names it."""
+
+    def __init__(self, device: Device, size: int, usage: int, *, mapped: bool = False) -> None:
+        ffi, lib = device.ffi, device.lib
+        self.device = device
+        self.size = max(-(-size // 16) * 16, 16)  # kernels read and write whole vec4s
+        self.serial = next(_serials)
+        descriptor = ffi.new("WGPUBufferDescriptor *", {"usage": usage, "size": self.size, "mappedAtCreation": mapped})
+        try:
+            self.handle = device.checked.wgpuDeviceCreateBuffer(device.handle, descriptor)
+        except device.binding.module.GPUError as error:
+            raise EPFail(f"{device.adapter.name} cannot allocate {size:,} bytes: {error}") from None
+        self._free = (lib.wgpuBufferDestroy, lib.wgpuBufferRelease)
+        self._status = ffi.new("int *")
+        self._mapping: Any = None
+        device.allocated += self.size
+        device.peak_allocated = max(device.peak_allocated, device.allocated)
+
+    def __del__(self) -> None:
+        if hasattr(self, "_free"):
+            self.device.allocated -= self.size
+            self.device.retired.append((self._free, self.handle, self._status))
+            self.device.collect()
+
+    def start_mapping(self, mode: int, size: int) -> None:
+        device = self.device
+        self._status[0] = 0
+        callback = {"mode": device.binding.callback_mode, "callback": device.on_mapped, "userdata1": self._status}
+        self._mapping = device.checked.wgpuBufferMapAsync(self.handle, mode, 0, size, callback)
+
+    def mapped(self, size: int, *, writable: bool) -> Array:
+        """Wait for the mapping, and give its bytes. They are gone after `unmap`."""
+        device = self.device
+        if self._mapping is not None:
+            while not self._status[0]:
+                device.binding.wait(device.native, self._mapping)
+            self._mapping = None
+            if self._status[0] != device.lib.WGPUMapAsyncStatus_Success:
+                raise EPFail(f"the device {device.adapter.name} was lost; make a new session")
+        get_range = device.lib.wgpuBufferGetMappedRange if writable else device.lib.wgpuBufferGetConstMappedRange
+        return np.frombuffer(
+            device.ffi.buffer(device.ffi.cast("char *", get_range(self.handle, 0, size)), size), np.uint8
+        )
+
+    def unmap(self) -> None:
+        self.device.lib.wgpuBufferUnmap(self.handle)
+
+
+class Device:
+    def __init__(self, adapter: Adapter) -> None:
+        self.adapter = adapter
+        self.binding = binding = bindings.load(adapter.binding)
+        self.ffi, self.lib, self.checked = binding.ffi, binding.lib, binding.checked
+        self.native = binding.open_device(adapter.handle)
+        self.handle, self.queue = self.native._internal, self.native.queue._internal
+        self.allocated = self.peak_allocated = self.shaders_compiled = 0
+        self.retired: list[tuple[Sequence[Callable[[Any], None]], Any, Any]] = []
+        self._lock = threading.RLock()
+        self._depth = 0
+        self._layouts: dict[tuple[Access, ...], tuple[Any, Any]] = {}
+        self._pipelines: OrderedDict[str, Pipeline] = OrderedDict()
+
+        @self.ffi.callback("void(WGPUMapAsyncStatus, WGPUStringView, void *, void *)")  # type: ignore[untyped-decorator]
+        def on_mapped(status: int, _message: Any, result: Any, _unused: Any) -> None:
+            binding.ffi.cast("int *", result)[0] = status
+
+        self.on_mapped = on_mapped
+        limits = self.native.limits
+        self.target = Target(
+            Limits(
+                storage_buffers=min(limits["max-storage-buffers-per-shader-stage"], 16),
+                binding_bytes=min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"]) // 16 * 16,
+                workgroup_bytes=limits["max-compute-workgroup-storage-size"],
+                invocations=min(
+                    limits["max-compute-invocations-per-workgroup"], limits["max-compute-workgroup-size-x"]
+                ),
+                workgroups_per_dimension=limits["max-compute-workgroups-per-dimension"],
+            ),
+            frozenset(name for own, name in binding.features.items() if own in self.native.features),
+            _COMPUTE_UNITS.get(adapter.kind, 16),
+            is_software=adapter.kind == "software",
+        )
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        with self._lock:
+            self._depth += 1
+            try:
+                yield
+            except self.binding.module.GPUError as error:
+                raise EPFail(f"{self.adapter.name} reported: {error}") from error
+            finally:
+                self._depth -= 1
+                self.collect()
+
+    def collect(self) -> None:
+        """Free the dropped buffers, unless commands that name them may be on their way to the queue."""
+        if self.retired and self._lock.acquire(blocking=False):
+            try:
+                while self.retired and not self._depth:
+                    steps, handle, _ = self.retired.pop()
+                    for step in steps:
+                        step(handle)
+            finally:
+                self._lock.release()
+
+    def start_pipelines(self, shaders: Sequence[Shader]) -> Callable[[], list[Pipeline]]:
+        """Compile the new ones among the shaders, in parallel. The result waits for them."""
+        ready = {
+            shader.source: self._pipelines[shader.source] for shader in shaders if shader.source in self._pipelines
+        }
+        started = {}
+        for shader in sorted(shaders, key=lambda shader: -len(shader.source)):
+            if shader.source not in ready:
+                group_layout, layout = self._layout(tuple(shader.bindings))
+                started[shader.source] = self.binding.start_pipeline(self.native, shader.source, layout), group_layout
+        self.shaders_compiled += len(started)
+
+        def finish() -> list[Pipeline]:
+            for source, (result, group_layout) in started.items():
+                pipeline = result()
+                ready[source] = Pipeline(pipeline._internal, group_layout._internal, pipeline)
+            for source, pipeline in ready.items():
+                self._pipelines[source] = pipeline
+                self._pipelines.move_to_end(source)
+            while len(self._pipelines) > _KEPT_PIPELINES:
+                self._pipelines.popitem(last=False)
+            return [ready[shader.source] for shader in shaders]
+
+        return finish
+
+    def _layout(self, accesses: tuple[Access, ...]) -> tuple[Any, Any]:
+        if accesses not in self._layouts:
+            compute = self.binding.module.ShaderStage.COMPUTE
+            entries = [
+                {"binding": number, "visibility": compute, "buffer": {"type": _BINDING_TYPES[access]}}
+                for number, access in enumerate(accesses)
+            ]
+            group = self.native.create_bind_group_layout(entries=entries)
+            self._layouts[accesses] = group, self.native.create_pipeline_layout(bind_group_layouts=[group])
+        return self._layouts[accesses]
+
+    def bind_group(self, pipeline: Pipeline, ranges: Sequence[tuple[Buffer, int, int]]) -> Any:
+        entries = self.ffi.new("WGPUBindGroupEntry[]", len(ranges))
+        for number, (buffer, offset, size) in enumerate(ranges):
+            entry = entries[number]
+            entry.binding, entry.buffer, entry.offset, entry.size = number, buffer.handle, offset, size
+        fields = {"layout": pipeline.layout, "entryCount": len(ranges), "entries": entries}
+        group = self.checked.wgpuDeviceCreateBindGroup(self.handle, self.ffi.new("WGPUBindGroupDescriptor *", fields))
+        return self.ffi.gc(group, self.lib.wgpuBindGroupRelease)
+
+    def encoder(self) -> Any:
+        encoder = self.lib.wgpuDeviceCreateCommandEncoder(self.handle, self.ffi.NULL)
+        return self.ffi.gc(encoder, self.lib.wgpuCommandEncoderRelease)
+
+    def finish(self, encoder: Any) -> Any:
+        commands = self.checked.wgpuCommandEncoderFinish(encoder, self.ffi.NULL)
+        return self.ffi.gc(commands, self.lib.wgpuCommandBufferRelease)
+
+    def submit(self, commands: Any) -> None:
+        self.checked.wgpuQueueSubmit(self.queue, 1, [commands])
+
+    def write(self, buffer: Buffer, data: Array) -> None:
+        """Queue a copy of contiguous bytes, a multiple of four."""
+        self.checked.wgpuQueueWriteBuffer(self.queue, buffer.handle, 0, self.ffi.from_buffer(data), data.nbytes)
+
+
+@cache
+def _open(adapter: Adapter) -> Device:
+    return Device(adapter)
+
+
+_opening = threading.Lock()
+
+
+def open_device(adapter: Adapter) -> Device:
+    with _opening:
+        return _open(adapter)

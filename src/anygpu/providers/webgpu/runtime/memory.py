@@ -1,0 +1,89 @@
+"""A session's memory on its device: weights, scratch buffers, and the tensors that stay there between runs."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from weakref import WeakValueDictionary
+
+from anygpu.errors import EPFail
+from anygpu.graph.dtypes import Array, DType
+from anygpu.graph.weights import Weight
+from anygpu.providers.base import DeviceArray
+from anygpu.providers.webgpu.runtime.device import COPY_DST, COPY_SRC, STORAGE, Buffer, Device
+from anygpu.providers.webgpu.runtime.transfer import as_bytes, transfers_of, workers
+
+_USAGE = STORAGE | COPY_SRC | COPY_DST
+# Buffers of dropped results wait for the next run, whose bind groups then already exist. Up to this many bytes.
+_SPARE_BYTES = 256 << 20
+# Weights are laid out on several threads, but not much further ahead of the upload than this.
+_PACKING_BYTES = 256 << 20
+
+
+class GpuArray(DeviceArray):
+    def __init__(self, buffer: Buffer, shape: tuple[int, ...], dtype: DType, owner: Memory | None = None) -> None:
+        self.buffer = buffer
+        self.shape = shape
+        self.dtype = dtype
+        self._owner = owner
+
+    def __del__(self) -> None:
+        if self._owner is not None:
+            self._owner.give_back(self.buffer)
+
+    def numpy(self) -> Array:
+        with self.buffer.device.in_use():
+            return transfers_of(self.buffer.device).download(self.buffer, self.shape, self.dtype)
+
+
+class Memory:
+    """Shared by all the session's plans."""
+
+    def __init__(self, device: Device, binding_bytes: int) -> None:
+        self._device = device
+        self._binding_bytes = binding_bytes
+        self._weights: WeakValueDictionary[str, Buffer] = WeakValueDictionary()  # plans keep theirs alive
+        self._pool: dict[Hashable, Buffer] = {}
+        self._spare: dict[int, list[Buffer]] = {}
+        self._spare_bytes = 0
+
+    def allocate(self, size: int, wanted: int = 0) -> Buffer:
+        """At least `size` bytes, and `wanted` if a binding holds that."""
+        if size > self._binding_bytes:
+            raise EPFail(f"a tensor of {size:,} bytes is over the device's limit of {self._binding_bytes:,}")
+        return Buffer(self._device, min(max(size, wanted), self._binding_bytes), _USAGE)
+
+    def weights(self, weights: Iterable[Weight]) -> list[Buffer]:
+        weights = list(weights)
+        found = {weight: buffer for weight in weights if (buffer := self._weights.get(weight.key)) is not None}
+        missing = [weight for weight in dict.fromkeys(weights) if weight not in found]
+        while missing:
+            batch, size = [], 0
+            while missing and size < _PACKING_BYTES:
+                batch.append(missing.pop())
+                size += batch[-1].size * batch[-1].dtype.itemsize
+            for weight, data in zip(batch, workers().map(lambda weight: as_bytes(weight.load()), batch)):
+                found[weight] = self._weights[weight.key] = self.allocate(data.size)
+                transfers_of(self._device).upload(found[weight], data)
+        return [found[weight] for weight in weights]
+
+    def pooled(self, key: Hashable, size: int) -> Buffer:
+        """The buffer for one role in any plan. It grows by doubling, so bind groups seldom have to be remade."""
+        buffer = self._pool.get(key)
+        if buffer is None or buffer.size < size:
+            buffer = self._pool[key] = self.allocate(size, 0 if buffer is None else 2 * buffer.size)
+        return buffer
+
+    def array(self, shape: tuple[int, ...], dtype: DType, size: int) -> GpuArray:
+        """A result that stays on the device."""
+        capacity = max(1 << (size - 1).bit_length(), 256) if size < _SPARE_BYTES // 4 else size
+        if spare := self._spare.get(capacity):
+            buffer = spare.pop()
+            self._spare_bytes -= buffer.size
+        else:
+            buffer = self.allocate(size, capacity)
+        return GpuArray(buffer, shape, dtype, self)
+
+    def give_back(self, buffer: Buffer) -> None:
+        if buffer.size <= _SPARE_BYTES // 4 and self._spare_bytes + buffer.size <= _SPARE_BYTES:
+            self._spare.setdefault(buffer.size, []).append(buffer)
+            self._spare_bytes += buffer.size

@@ -1,0 +1,223 @@
+"""Replaying a Plan. A run with the sizes and buffers of the one before finds its commands already encoded."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from anygpu.errors import InvalidArgument
+from anygpu.graph.dtypes import UINT32, Array, DType
+from anygpu.graph.weights import Weight
+from anygpu.providers.base import TensorData
+from anygpu.providers.webgpu.compiler.plan import Plan, grid
+from anygpu.providers.webgpu.compiler.target import Limits
+from anygpu.providers.webgpu.runtime.device import COPY_DST, MAP_READ, UNIFORM, Buffer, Device
+from anygpu.providers.webgpu.runtime.memory import GpuArray, Memory
+from anygpu.providers.webgpu.runtime.transfer import transfers_of, words
+
+_UNIFORM_ALIGNMENT = 256
+# Command buffers start short, so that the GPU works while the rest is encoded and submitted.
+_FIRST_BATCH, _BATCH_GROWTH = 12, 3
+_KEPT_BIND_GROUPS = 4
+
+Command = tuple[int, Any, Any, int, int]  # a dispatch's number, its pipeline, its bind group, and its grid
+
+
+@dataclass
+class Sizes:
+    """A plan's formulas at one set of symbols."""
+
+    symbols: list[int]
+    buffer_bytes: list[int]
+    shapes: list[tuple[int, ...]]
+    workgroups: list[int]
+
+
+@dataclass
+class Recording:
+    """All that one run submits, and where its results arrive."""
+
+    key: Hashable
+    commands: list[Command]
+    copies: list[tuple[Any, int, int]]  # a buffer's handle, and the offset and size of its copy
+    parts: list[tuple[int, tuple[int, ...], DType]]
+    staging: Any
+    encoded: list[Any] = field(default_factory=list)
+
+
+class Replay:
+    def __init__(self, plan: Plan, weights: Sequence[Weight], device: Device, memory: Memory, limits: Limits) -> None:
+        self.plan = plan
+        self.device = device
+        self._memory = memory
+        self._limits = limits
+        finish_compiling = device.start_pipelines(plan.shaders)
+        self._weights = memory.weights(weights)
+        self._pipelines = finish_compiling()
+
+        self._dtypes = [np.dtype(output.dtype) for output in plan.outputs]
+        self._status = next((n for n, buffer in enumerate(plan.buffers) if buffer.kind == "status"), None)
+        self._variable = [(n, buffer) for n, buffer in enumerate(plan.buffers) if buffer.kind != "weight"]
+        self._inputs = [(n, buffer.index) for n, buffer in enumerate(plan.buffers) if buffer.kind == "input"]
+        blocks = [-(-4 * len(d.uniform_steps) // _UNIFORM_ALIGNMENT) * _UNIFORM_ALIGNMENT for d in plan.dispatches]
+        self._blocks = list(zip(accumulate(blocks, initial=0), blocks))
+        self._uniform = Buffer(device, sum(blocks), UNIFORM | COPY_DST)
+        self._uniform_words = np.zeros(self._uniform.size // 4, UINT32)
+        places = [
+            (offset // 4 + place, step)
+            for dispatch, (offset, _) in zip(plan.dispatches, self._blocks)
+            for place, step in enumerate(dispatch.uniform_steps)
+        ]
+        self._uniform_places = np.array([place for place, _ in places], np.intp)
+        steps, self._uniform_sources = np.unique(np.array([step for _, step in places], np.intp), return_inverse=True)
+        self._uniform_steps: list[int] = steps.tolist()
+
+        self._bind_groups: list[dict[Hashable, Any]] = [{} for _ in plan.dispatches]
+        self._bound: tuple[Hashable, list[Any]] = (None, [])
+        self._sizes: Sizes | None = None
+        self.recording: Recording | None = None
+
+    def run(self, symbols: list[int], inputs: Mapping[int, TensorData], keep: Sequence[bool]) -> list[TensorData]:
+        device, transfers = self.device, transfers_of(self.device)
+        sizes = self._sizes if self._sizes is not None and self._sizes.symbols == symbols else self._resize(symbols)
+        # Outputs are the first buffers of a plan.
+        results: list[Any] = [
+            self._memory.array(sizes.shapes[n], self._dtypes[n], sizes.buffer_bytes[n]) if kept else None
+            for n, kept in enumerate(keep)
+        ]
+        given = {n: result.buffer for n, result in enumerate(results) if result is not None}
+        for n, slot in self._inputs:
+            data = inputs[slot]
+            if isinstance(data, GpuArray) and data.buffer.device is device:
+                given[n] = data.buffer
+        buffers = {
+            n: given.get(n) or self._memory.pooled((buffer.kind, buffer.index), sizes.buffer_bytes[n])
+            for n, buffer in self._variable
+        }
+        for n, slot in self._inputs:
+            if n not in given:
+                transfers.upload(buffers[n], np.asarray(inputs[slot]))
+
+        fetched = [n for n, kept in enumerate(keep) if not kept] + ([] if self._status is None else [self._status])
+        total = sum(_aligned(sizes.buffer_bytes[n]) for n in fetched)
+        staging = transfers.readback(total)
+        serials = tuple(buffer.serial for buffer in buffers.values())
+        key = (serials, staging.serial, tuple(keep))
+        recording = self.recording
+        steady = recording is not None and recording.key == key
+        if recording is None or not steady:
+            recording = self.recording = self._record(key, sizes, buffers, serials, fetched, staging)
+        encoded, recording.encoded = recording.encoded, []
+        for commands in encoded or self._encode(recording, buffers):
+            device.submit(commands)
+        if total:
+            staging.start_mapping(MAP_READ, total)
+        if steady:
+            recording.encoded = list(self._encode(recording, buffers))
+        if total:
+            arrays = transfers.receive(staging, total, recording.parts)
+        else:
+            arrays = [np.empty(shape, dtype) for _, shape, dtype in recording.parts]
+        if self._status is not None and (failed := int(arrays.pop())):
+            raise InvalidArgument(self.plan.checks[failed - 1])
+        for n, array in zip(fetched, arrays):
+            results[n] = array
+        return results
+
+    def _resize(self, symbols: list[int]) -> Sizes:
+        plan, values = self.plan, self.plan.formulas.evaluate(symbols)
+        self._sizes = self.recording = None
+        if self._uniform_steps:
+            distinct: Array = np.array([values[step] & 0xFFFFFFFF for step in self._uniform_steps], UINT32)
+            self._uniform_words[self._uniform_places] = distinct[self._uniform_sources]
+            self.device.write(self._uniform, self._uniform_words)
+        self._sizes = Sizes(
+            list(symbols),
+            [values[buffer.bytes_step] for buffer in plan.buffers],
+            [tuple(values[step] for step in output.shape_steps) for output in plan.outputs],
+            [values[dispatch.workgroups_step] for dispatch in plan.dispatches],
+        )
+        return self._sizes
+
+    def _record(
+        self,
+        key: Hashable,
+        sizes: Sizes,
+        buffers: dict[int, Buffer],
+        serials: Hashable,
+        fetched: list[int],
+        staging: Buffer,
+    ) -> Recording:
+        if self._bound[0] != serials:
+            self._bound = serials, [self._bind_group(number, buffers) for number in range(len(self.plan.dispatches))]
+        most = self._limits.workgroups_per_dimension
+        commands = [
+            (
+                number,
+                self._pipelines[dispatch.shader].handle,
+                group,
+                *((count, 1) if count <= most else grid(count, most)),
+            )
+            for number, (dispatch, group, count) in enumerate(
+                zip(self.plan.dispatches, self._bound[1], sizes.workgroups)
+            )
+            if count > 0
+        ]
+        offsets = list(accumulate((_aligned(sizes.buffer_bytes[n]) for n in fetched), initial=0))
+        copies = [(buffers[n].handle, offset, words(sizes.buffer_bytes[n])) for n, offset in zip(fetched, offsets)]
+        parts = [
+            (offset, (), UINT32) if n == self._status else (offset, sizes.shapes[n], self._dtypes[n])
+            for n, offset in zip(fetched, offsets)
+        ]
+        return Recording(key, commands, [copy for copy in copies if copy[2]], parts, staging.handle)
+
+    def _bind_group(self, number: int, variable: dict[int, Buffer]) -> Any:
+        dispatch, kept = self.plan.dispatches[number], self._bind_groups[number]
+        key = tuple(variable[n].serial for n in dispatch.buffers if n in variable)
+        if key not in kept:
+            if len(kept) >= _KEPT_BIND_GROUPS:
+                del kept[next(iter(kept))]
+            buffers = [variable.get(n) or self._weights[self.plan.buffers[n].index] for n in dispatch.buffers]
+            ranges = [(self._uniform, *self._blocks[number])] if dispatch.uniform_steps else []
+            ranges += [(buffer, 0, buffer.size) for buffer in buffers]
+            kept[key] = self.device.bind_group(self._pipelines[dispatch.shader], ranges)
+        return kept[key]
+
+    def _encode(self, recording: Recording, buffers: dict[int, Buffer]) -> Iterator[Any]:
+        """Yields the run's command buffers, each as soon as it is complete."""
+        device, lib, commands = self.device, self.device.lib, recording.commands
+        start, size = 0, _FIRST_BATCH
+        while True:
+            last = start + 2 * size > len(commands)
+            encoder = device.encoder()
+            if start == 0 and self._status is not None:
+                lib.wgpuCommandEncoderClearBuffer(encoder, buffers[self._status].handle, 0, 4)
+            encode_pass(device, encoder, commands[start:] if last else commands[start : start + size], device.ffi.NULL)
+            if last:
+                for source, offset, count in recording.copies:
+                    lib.wgpuCommandEncoderCopyBufferToBuffer(encoder, source, 0, recording.staging, offset, count)
+            yield device.finish(encoder)
+            if last:
+                return
+            start, size = start + size, size * _BATCH_GROWTH
+
+
+def encode_pass(device: Device, encoder: Any, commands: Sequence[Command], descriptor: Any) -> None:
+    lib, nothing = device.lib, device.ffi.NULL
+    set_pipeline, set_group = lib.wgpuComputePassEncoderSetPipeline, lib.wgpuComputePassEncoderSetBindGroup
+    dispatch = lib.wgpuComputePassEncoderDispatchWorkgroups
+    compute = lib.wgpuCommandEncoderBeginComputePass(encoder, descriptor)
+    for _, pipeline, group, columns, rows in commands:
+        set_pipeline(compute, pipeline)
+        set_group(compute, 0, group, 0, nothing)
+        dispatch(compute, columns, rows, 1)
+    lib.wgpuComputePassEncoderEnd(compute)
+    lib.wgpuComputePassEncoderRelease(compute)
+
+
+def _aligned(size: int) -> int:
+    return -(-size // 16) * 16
