@@ -1,5 +1,6 @@
 """Run ONNX models on any GPU through WebGPU, behind onnxruntime's API."""
 
+from anygpu.api.binding import IOBinding
 from anygpu.api.environment import (
     capi,
     disable_telemetry_events,
@@ -12,6 +13,7 @@ from anygpu.api.options import ExecutionMode, ExecutionOrder, GraphOptimizationL
 from anygpu.api.providers import get_all_providers, get_available_providers
 from anygpu.api.redirection import install_as_onnxruntime
 from anygpu.api.session import InferenceSession, NodeArg
+from anygpu.api.values import OrtValue
 from anygpu.errors import (
     AnyGpuError,
     EPFail,
@@ -33,6 +35,7 @@ __all__ = [
     "ExecutionOrder",
     "Fail",
     "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
     "InvalidArgument",
     "InvalidGraph",
@@ -40,6 +43,7 @@ __all__ = [
     "ModelMetadata",
     "NoSuchFile",
     "NodeArg",
+    "OrtValue",
     "RunOptions",
     "SessionOptions",
     "Unsupported",

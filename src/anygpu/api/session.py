@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import traceback
 import warnings
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
@@ -13,10 +13,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+from anygpu.api.binding import IOBinding
 from anygpu.api.feeds import checked_feed, unboxed
 from anygpu.api.options import RunOptions, SessionOptions, cpu_fallback_disabled
 from anygpu.api.profiling import Profiler
 from anygpu.api.providers import CPU, Options, ProviderChoice, open_providers, requested_providers
+from anygpu.api.values import OrtValue
 from anygpu.engine.placement import Placer
 from anygpu.engine.program import Program
 from anygpu.errors import Fail, InvalidArgument
@@ -64,7 +66,7 @@ class InferenceSession:
         self._profiler = Profiler(options.profile_file_prefix) if options.enable_profiling else None
         self._worker = ThreadPoolExecutor(1, "anygpu")
         self._opened: Placer | None = None
-        self._programs: dict[tuple[tuple[str, ...], tuple[str, ...]], Program] = {}
+        self._programs: dict[Hashable, Program] = {}
 
         # Libraries read these two, and pickling needs them.
         self._model_path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
@@ -127,6 +129,31 @@ class InferenceSession:
             names = output_names or self._output_places
             return [unboxed(result) if name in self._maps else result for name, result in zip(names, results)]
         return results
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        """`run`, with the outputs as OrtValues on the CPU."""
+        return [OrtValue(array) for array in self.run(output_names, input_dict_ort_values, run_options)]
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        if iobinding._session is not self:
+            raise InvalidArgument("the IOBinding belongs to another session")
+        iobinding._run(run_options)
+
+    def create_ortvalue_from_shape_and_type(
+        self, shape: Sequence[int], element_type: Any, device_type: str, device_id: int = 0
+    ) -> OrtValue:
+        """Zeros, in memory that is taken now."""
+        value = OrtValue.ortvalue_from_shape_and_type(shape, element_type, device_type, device_id)
+        value._data_for(self._placer.providers[0])
+        return value
 
     def run_async(
         self,
@@ -218,6 +245,17 @@ class InferenceSession:
             return program.run(arguments, keep)
 
     def _prepare(self, output_names: Sequence[str] | None, feed: Mapping[str, Any]) -> tuple[Program, list[Any]]:
+        program = self._program(feed, output_names)
+        declared = self._model.graph.inputs
+        provider = self._placer.providers[0]
+        data = {
+            name: value._data_for(provider) if isinstance(value, OrtValue) else value for name, value in feed.items()
+        }
+        return program, [checked_feed(name, data.get(name), declared[name]) for name in program.names]
+
+    def _program(
+        self, feed: Collection[str], output_names: Sequence[str] | None, overwritable: frozenset[str] = frozenset()
+    ) -> Program:
         placer = self._check_open()
         declared = self._model.graph.inputs
         inputs = tuple(name for name in declared if name in feed or name in self._required)
@@ -225,16 +263,15 @@ class InferenceSession:
             raise InvalidArgument(f"the model has no input {unknown[0]!r}; its inputs are {list(self._required)}")
         if missing := [name for name in inputs if name not in feed and declared[name].kind != "optional"]:
             raise InvalidArgument(f"the feed lacks the inputs {missing}")
-        arguments = [checked_feed(name, feed.get(name), declared[name]) for name in inputs]
         outputs = tuple(output_names or (name for name, _ in self._model.graph.outputs))
-        program = self._programs.get((inputs, outputs))
+        program = self._programs.get(key := (inputs, outputs, overwritable))
         if program is None:
             if unknown := [name for name in outputs if name not in self._output_places]:
                 raise InvalidArgument(f"the model has no output {unknown[0]!r}; it has {list(self._output_places)}")
             shapes = [[size if isinstance(size, int) else None for size in declared[n].shape or ()] for n in inputs]
             function = _Traced(self._model, inputs, [self._output_places[name] for name in outputs])
-            program = self._programs.setdefault((inputs, outputs), Program(function, placer, shapes, inputs))
-        return program, arguments
+            program = self._programs.setdefault(key, Program(function, placer, shapes, inputs, overwritable))
+        return program
 
 
 @dataclass

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -12,6 +12,7 @@ from anygpu.graph import dims
 from anygpu.graph.graph import Graph, cut, expanded, operands, reachable
 from anygpu.graph.primitives.base import Constant, Input, Symbolic
 from anygpu.graph.rewrites import optimize
+from anygpu.graph.rewrites.in_place import append_in_place
 from anygpu.graph.tensor import Tensor
 from anygpu.providers.base import Executable, Provider, TensorData
 from anygpu.providers.cpu import CpuProvider
@@ -60,9 +61,11 @@ class Placer:
         if self.host not in self.providers:
             raise Fail(f"{what} would run on the CPU ({why}), but session.disable_cpu_ep_fallback is set")
 
-    def compile(self, graph: Graph, *, on_host: bool = False) -> Segment:
+    def compile(self, graph: Graph, *, on_host: bool = False, overwritable: Container[int] = ()) -> Segment:
+        """The inputs at the slots in `overwritable` are not needed afterwards."""
         providers = [self.host] if on_host else self.providers
-        graph = optimize(graph).rewrite(lambda tensor, _: _spelled_for(tensor, providers))
+        graph = append_in_place(optimize(graph), overwritable)
+        graph = graph.rewrite(lambda tensor, _: _spelled_for(tensor, providers))
         placed: dict[Tensor, Provider] = {}
         refusals = {}
         for tensor in graph.nodes:

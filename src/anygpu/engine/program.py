@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 
 from anygpu.engine.placement import Placer, Segment
 from anygpu.engine.steps import MOST_CHILDREN, Compute, Finish, State, Step
@@ -16,6 +16,7 @@ class Program:
     """`declared` has each argument's shape, with None for an open size; the caller has checked the fixed ones.
 
     Without it, as for a loop's body, a size counts as fixed until it is seen to change.
+    A result may take the memory of an argument whose name is in `overwritable`.
     """
 
     def __init__(
@@ -24,11 +25,13 @@ class Program:
         placer: Placer,
         declared: Sequence[Sequence[int | None]] | None = None,
         names: Sequence[str] = (),
+        overwritable: Collection[str] = (),
     ) -> None:
         self.function = function
         self.placer = placer
         self.declared = declared
         self.names = names
+        self.overwritable = overwritable
         self.traces = 0
         self._roots: dict[Hashable, Step] = {}
         self._sizes_seen: dict[Hashable, int | None] = {}

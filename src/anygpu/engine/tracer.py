@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import count
 from typing import TYPE_CHECKING
@@ -45,9 +45,11 @@ class Tracer:
     def run(self, arguments: list[Data]) -> None:
         inputs = self._receive(arguments, self._program.declared, self._program.names, "arguments")
         results = self._program.function(self, inputs)
+        named = zip(self._program.names, inputs)
+        spare = {self._slots[x] for x in leaves(x for name, x in named if name in self._program.overwritable)}
         places = count()
         layout = map_leaves(lambda _: next(places), results)
-        self._take("finish", lambda: Finish(self._segment(list(leaves(results))), layout))
+        self._take("finish", lambda: Finish(self._segment(list(leaves(results)), overwritable=spare), layout))
 
     def value_of(self, tensor: Tensor) -> Array:
         require(is_integer(tensor.dtype) or tensor.dtype == BOOL, f"expected integers, got {tensor}")
@@ -153,8 +155,10 @@ class Tracer:
         if fetch:
             self._on_host.update(range(first_slot, first_slot + len(wanted)))
 
-    def _segment(self, outputs: list[Tensor], *, on_host: bool = False) -> Segment:
-        return self._program.placer.compile(cut(outputs, self._slots, self._symbols), on_host=on_host)
+    def _segment(self, outputs: list[Tensor], *, on_host: bool = False, overwritable: Container[int] = ()) -> Segment:
+        return self._program.placer.compile(
+            cut(outputs, self._slots, self._symbols), on_host=on_host, overwritable=overwritable
+        )
 
     def _take(self, kind: Hashable, make: Callable[[], Action]) -> None:
         """Execute the next step: an earlier trace's if that went the same way, or else a new one."""

@@ -7,6 +7,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from anygpu.errors import InvalidArgument
 from anygpu.graph.dtypes import Array, DType
 from anygpu.graph.graph import Graph
@@ -52,6 +54,10 @@ class Provider(ABC):
     @abstractmethod
     def describe(self) -> str:
         """The hardware, for people."""
+
+    def resident(self, data: TensorData) -> TensorData:
+        """`data` where runs can read it without a transfer: itself, if it is there already."""
+        return np.asarray(data)
 
 
 def check_option_names(provider: str, given: Collection[str], known: Collection[str], what: str = "option") -> None:

@@ -96,9 +96,12 @@ class Append(Primitive):
     """A cache [B, G, P, D] grown with zeros to `length` rows, with the rows [B, G, S, D] written into it.
 
     The third input, int32 [B], has the first row that is written for each of the batch. Rows past the end are dropped.
+    With `in_place` the cache is a graph input of that length which nothing else reads, and the result, a graph output,
+    may be written over it.
     """
 
     length: Dim
+    in_place: bool = False
 
     def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
         batch, groups, _, width = inputs[0].shape
