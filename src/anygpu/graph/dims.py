@@ -89,7 +89,7 @@ class Sym(Expression):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, int | Sym):
             return NotImplemented
-        return self.symbols.decide(_polynomial(self - other), "==")
+        return same(self, other) or self.symbols.decide(_polynomial(self - other), "==")
 
     def __ge__(self, other: Dim) -> bool:
         return self.symbols.decide(_polynomial(self - other), ">=")
@@ -161,7 +161,7 @@ def estimate(dim: Dim) -> int:
 
 
 def same(a: Dim, b: Dim) -> bool:
-    return key(a) == key(b)
+    return a is b or key(a) == key(b)
 
 
 def same_shape(a: Sequence[Dim], b: Sequence[Dim]) -> bool:

@@ -17,9 +17,12 @@ if TYPE_CHECKING:
     from anygpu.graph.tensor import Tensor
 
 
+_NESTED = (tuple, Expression)
+
+
 def _map(value: Any, function: Callable[[Expression], Any]) -> Any:
     if isinstance(value, tuple):
-        return tuple(_map(item, function) for item in value)
+        return tuple([_map(item, function) if isinstance(item, _NESTED) else item for item in value])
     return function(value) if isinstance(value, Expression) else value
 
 
@@ -51,7 +54,7 @@ class Primitive:
         return type(self).__name__
 
     def key(self) -> Hashable:
-        return (type(self).__name__, *(_map(value, dims.key) for value in vars(self).values()))
+        return (type(self).__name__, *_map(tuple(vars(self).values()), dims.key))
 
     def expressions(self) -> list[Expression]:
         found: list[Expression] = []
@@ -59,7 +62,7 @@ class Primitive:
         return found
 
     def map_expressions(self, function: Callable[[Expression], Any]) -> Self:
-        if not self.expressions():
+        if all(function(value) is value for value in self.expressions()):
             return self
         return type(self)(**{name: _map(value, function) for name, value in vars(self).items()})
 
