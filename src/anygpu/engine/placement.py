@@ -86,8 +86,8 @@ class Placer:
         raise Unsupported(f"{what}: {'; '.join(reasons)}")
 
 
-def is_shape_arithmetic(graph: Graph) -> bool:
-    return all(dims.is_static(t.shape) and t.size <= _SHAPE_ARITHMETIC_ELEMENTS for t in graph.nodes)
+def is_shape_arithmetic(nodes: Sequence[Tensor]) -> bool:
+    return all(dims.is_static(t.shape) and t.size <= _SHAPE_ARITHMETIC_ELEMENTS for t in nodes)
 
 
 def _is_leaf(tensor: Tensor) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import count
 from typing import TYPE_CHECKING
 
@@ -13,7 +13,7 @@ from anygpu.engine.placement import Segment, is_shape_arithmetic
 from anygpu.engine.steps import Action, Call, Compute, Finish, Read, State, Step
 from anygpu.engine.values import leaves, map_leaves
 from anygpu.errors import require
-from anygpu.frontend.host import Data, Traceable, Value
+from anygpu.frontend.host import Data, Postponed, Traceable, Value
 from anygpu.graph import dims
 from anygpu.graph.dims import Dim, FormulaWriter, Sym
 from anygpu.graph.dtypes import BOOL, Array, is_integer
@@ -41,6 +41,8 @@ class Tracer:
         self._held: list[Mapping[str, Value]] = []
         self._values: dict[Tensor, Array] = {}
         self._guards_placed = 0
+        self._postponed: dict[Tensor, list[Mapping[str, Value]]] = {}  # with what was held when each was asked for
+        self._postponing_at: Step | None = None
 
     def run(self, arguments: list[Data]) -> None:
         inputs = self._receive(arguments, self._program.declared, self._program.names, "arguments")
@@ -57,12 +59,30 @@ class Tracer:
             return known
         if tensor not in self._values:
             shape = [int(size) for size in tensor.shape]
+            if self._postponing_at is self._step and tensor not in self._slots and not self._is_host_work([tensor]):
+                self._postponed[tensor] = list(self._held)
+                raise Postponed
             self._read(tensor, whole=False)
             values = np.empty(int(np.prod(shape)), object)
             origin = ", ".join(origin.name for origin in tensor.origins) or "input"
             values[:] = [self._symbol(f"{origin}[{place}]", is_size=False) for place in range(values.size)]
             self._values[tensor] = values.reshape(shape)
         return self._values[tensor]
+
+    @contextmanager
+    def postponing(self, *, allowed: bool) -> Iterator[None]:
+        outer, self._postponing_at = self._postponing_at, self._step if allowed else None
+        try:
+            yield
+        finally:
+            self._postponing_at = outer
+
+    def read_postponed(self) -> None:
+        postponed, self._postponed = self._postponed, {}
+        with ExitStack() as stack:
+            for values in {id(values): values for held in postponed.values() for values in held}.values():
+                stack.enter_context(self.holding(values))
+            self._materialize(list(postponed), fetch=True)
 
     def constant_of(self, tensor: Tensor) -> Array:
         if isinstance(tensor.op, Constant):
@@ -141,8 +161,7 @@ class Tracer:
         if not wanted:
             return
         computed = set(reachable(wanted, stop=self._slots)) - self._slots.keys()
-        graph = cut(wanted, self._slots, self._symbols)
-        on_host = fetch and graph.inputs.keys() <= self._on_host and is_shape_arithmetic(graph)
+        on_host = fetch and self._is_host_work(wanted)
         held = [tensor for values in self._held for tensor in leaves(values.values())]
         needed = reachable([] if on_host else held, stop=computed | self._slots.keys())
         kept = [t for t in needed if t in computed and t not in wanted and not isinstance(t.op, Constant | Symbolic)]
@@ -154,6 +173,10 @@ class Tracer:
         self._slots.update(zip(outputs, count(first_slot)))
         if fetch:
             self._on_host.update(range(first_slot, first_slot + len(wanted)))
+
+    def _is_host_work(self, tensors: list[Tensor]) -> bool:
+        parts = reachable(tensors, stop=self._slots)
+        return all(self._slots[t] in self._on_host for t in parts if t in self._slots) and is_shape_arithmetic(parts)
 
     def _segment(self, outputs: list[Tensor], *, on_host: bool = False, overwritable: Container[int] = ()) -> Segment:
         return self._program.placer.compile(

@@ -24,9 +24,19 @@ class FedMap(dict[Any, Any]):
         self.dtype = dtype
 
 
+class Postponed(Exception):
+    """Raised through an operator that asked for a value too early. It is traced again after `read_postponed`."""
+
+
 class Host(Protocol):
     def value_of(self, tensor: Tensor) -> Array:
         """An integer or bool tensor as an object array of dimensions. Ends a segment if it is not known yet."""
+
+    def postponing(self, *, allowed: bool) -> AbstractContextManager[None]:
+        """Let `value_of` raise `Postponed` instead of waiting for a device, as long as nothing has been executed."""
+
+    def read_postponed(self) -> None:
+        """Compute, in one segment, all that the postponed calls of `value_of` asked for."""
 
     def constant_of(self, tensor: Tensor) -> Array:
         """A tensor's contents, under a guard: other contents make another trace."""

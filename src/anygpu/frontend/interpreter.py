@@ -12,6 +12,7 @@ from anygpu.frontend import ops, schemas
 from anygpu.frontend.host import Host, Value
 from anygpu.frontend.model import AttributeReference, Body, Model, Node
 from anygpu.frontend.registry import OPERATORS
+from anygpu.frontend.scheduling import trace_nodes
 from anygpu.graph.scope import Origin, active_scope
 from anygpu.graph.tensor import constant
 
@@ -34,10 +35,7 @@ class Context:
         own.update(arguments)
         inner = replace(self, values=ChainMap(own, dict(self.values)) if body.captures else own)
         with self.host.holding(own):
-            for node, freed in zip(body.nodes, body.last_uses):
-                own.update((name, value) for name, value in zip(node.outputs, inner._run_node(node, body)) if name)
-                for name in freed:
-                    own.pop(name, None)
+            trace_nodes(self.host, body, own, lambda node: inner._run_node(node, body))
         return [inner.values[name] for name, _ in body.outputs]
 
     def _run_node(self, node: Node, body: Body) -> list[Value]:
