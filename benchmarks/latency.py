@@ -1,0 +1,78 @@
+"""Times anygpu beside ONNX Runtime's WebGPU provider, NumPy in to NumPy out, and checks the outputs.
+
+Export the models first: `python -m benchmarks.workloads FOLDER`.
+"""
+
+import argparse
+import json
+import statistics
+import sys
+import time
+from pathlib import Path
+
+from benchmarks.runners import BINDINGS, PEER_SETTINGS, anygpu_runner, peer_runner, relative_error
+from benchmarks.workloads import WORKLOADS, load
+
+_ROUNDS = 3
+_F32_TOLERANCE = 1e-4
+
+
+def median_times(runners, feeds, seconds):
+    """Runners take turns, so that none has the card warmer or the machine quieter than another."""
+    samples = {name: [] for name in runners}
+    for _ in range(_ROUNDS):
+        for name, run in runners.items():
+            for _ in range(3):
+                run(feeds)
+            end = time.perf_counter() + seconds / _ROUNDS
+            while (start := time.perf_counter()) < end:
+                run(feeds)
+                samples[name].append(time.perf_counter() - start)
+    return {name: 1000 * statistics.median(times) for name, times in samples.items()}
+
+
+def measure(folder, name, bindings, seconds):
+    path, feeds, expected = load(folder, name)
+    runners = {binding: anygpu_runner(path, binding=binding) for binding in bindings}
+    for setting in PEER_SETTINGS:
+        try:
+            run = peer_runner(path, setting)
+            run(feeds)
+        except Exception as error:
+            print(f"{name}: ONNX Runtime refuses {setting}: {str(error)[:100]}", file=sys.stderr)
+        else:
+            runners[setting] = run
+    times = median_times(runners, feeds, seconds)
+    errors = {runner: relative_error(run(feeds), expected) for runner, run in runners.items()}
+    best = min(PEER_SETTINGS.keys() & times.keys(), key=times.get)
+    allowed = errors[best] if WORKLOADS[name].half else _F32_TOLERANCE
+    return {"ms": times, "errors": errors, "peer": best, "right": all(errors[b] <= allowed for b in bindings)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--bindings", nargs="+", choices=BINDINGS, default=BINDINGS)
+    parser.add_argument("--seconds", type=float, default=0.6, help="to time each runner for")
+    parser.add_argument("--json", type=Path, help="write all figures here")
+    arguments = parser.parse_args()
+
+    results, ratios = {}, {binding: [] for binding in arguments.bindings}
+    for name in arguments.only:
+        results[name] = result = measure(arguments.folder, name, arguments.bindings, arguments.seconds)
+        times, errors, peer = result["ms"], result["errors"], result["peer"]
+        line = f"{name:20} ONNX Runtime {times[peer]:6.2f} ms ({peer:7}, error {errors[peer]:.0e})"
+        for binding in arguments.bindings:
+            ratios[binding].append(times[peer] / times[binding])
+            line += f" | {binding} {times[binding]:6.2f} ms {ratios[binding][-1]:5.2f}x (error {errors[binding]:.0e})"
+        print(line + ("" if result["right"] else " WRONG"), flush=True)
+    for binding, values in ratios.items():
+        print(f"{binding}: geometric mean {statistics.geometric_mean(values):.2f}x, least {min(values):.2f}x")
+    if arguments.json:
+        arguments.json.write_text(json.dumps(results, indent=1), encoding="utf-8")
+    sys.exit(not all(result["right"] for result in results.values()))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,69 @@
+"""Sessions of anygpu and of ONNX Runtime's WebGPU provider, each as a function from feeds to the first output."""
+
+import os
+from functools import cache
+
+import numpy as np
+
+import anygpu
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+BINDINGS = ("dawn", "wgpu")
+PEER_SETTINGS = {"default": {}, "NCHW": {"preferredLayout": "NCHW"}, "capture": {"enableGraphCapture": "1"}}
+
+
+def relative_error(actual, expected):
+    return float(np.linalg.norm(actual.astype(np.float32) - expected) / np.linalg.norm(expected))
+
+
+def anygpu_session(path, **provider_options):
+    options = anygpu.SessionOptions()
+    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    return anygpu.InferenceSession(path, options, [("WebGpuExecutionProvider", provider_options)])
+
+
+def anygpu_runner(path, **provider_options):
+    session = anygpu_session(path, **provider_options)
+    return lambda feeds: session.run(None, feeds)[0]
+
+
+@cache
+def peer_library():
+    import onnxruntime
+    import onnxruntime_ep_webgpu
+
+    onnxruntime.register_execution_provider_library("webgpu", onnxruntime_ep_webgpu.get_library_path())
+    onnxruntime.set_default_logger_severity(4)
+    return onnxruntime
+
+
+def peer_runner(path, setting):
+    ort = peer_library()
+    options = ort.SessionOptions()
+    options.enable_mem_pattern = setting != "capture"
+    devices = [device for device in ort.get_ep_devices() if device.ep_name == "WebGpuExecutionProvider"]
+    options.add_provider_for_devices(devices[:1], PEER_SETTINGS[setting])
+    session = ort.InferenceSession(str(path), options)
+    if setting != "capture":
+        return lambda feeds: session.run(None, feeds)[0]
+
+    binding, values = session.io_binding(), {}
+
+    def on_device(shape, dtype):
+        return session.create_ortvalue_from_shape_and_type(list(shape), dtype, "webgpu")
+
+    def run(feeds):
+        if not values:
+            for name, array in feeds.items():
+                values[name] = on_device(array.shape, array.dtype.type)
+                binding.bind_ortvalue_input(name, values[name])
+            output = session.get_outputs()[0]
+            values[output.name] = on_device(output.shape, np.float16 if "float16" in output.type else np.float32)
+            binding.bind_ortvalue_output(output.name, values[output.name])
+        for name, array in feeds.items():
+            values[name].update_inplace(array)
+        session.run_with_iobinding(binding)
+        return binding.copy_outputs_to_cpu()[0]
+
+    return run
