@@ -91,9 +91,9 @@ def dequantize_linear(
 @op("DynamicQuantizeLinear")
 def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     require(x.dtype == FLOAT32, "the input must be float32")
-    low = x.reduce("min", range(x.rank), keep=False).apply("min", 0)
-    high = x.reduce("max", range(x.rank), keep=False).apply("max", 0)
-    scale = (low < high).where((high - low) / 255, 1)
-    origin = Tensor.scalar(0, UINT8)
-    zero = saturated(-low / scale, origin)
+    both_ways = x.reshape([1, x.size]) * Tensor.table([1, -1], FLOAT32).unsqueeze(1)  # one reduction finds both ends
+    extents = both_ways.reduce("max", [1], keep=False).apply("max", 0)
+    above, below = extents.pick(0, 0), extents.pick(0, 1)
+    scale = (above + below > 0).where((above + below) / 255, 1)
+    zero = saturated(below / scale, Tensor.scalar(0, UINT8))
     return saturated(x / scale, zero), scale, zero

@@ -13,6 +13,7 @@ from anygpu.graph.primitives.base import Primitive
 from anygpu.graph.primitives.elementwise import Cast, Elementwise
 from anygpu.graph.primitives.movement import Broadcast, Concat, Pad, Permute, Slice
 from anygpu.graph.primitives.products import Conv, ConvTranspose, channels_first_order, channels_last_order
+from anygpu.graph.primitives.quantized import IntegerConv
 from anygpu.graph.primitives.reductions import BatchNorm, Normalize, Reduce, Softmax
 from anygpu.graph.primitives.spatial import Pool, Resize
 from anygpu.graph.tensor import Tensor, node
@@ -63,10 +64,10 @@ def to_channels_last(graph: Graph) -> Graph:
         if rank < 3:
             return None
         order = channels_last_order(rank)
-        if isinstance(op, Conv | ConvTranspose):
+        if isinstance(op, Conv | ConvTranspose | IntegerConv):
             if op.channels_last:
                 return None
-            moved = tensor.inputs[0].permute(order).then(replace(op, channels_last=True), tensor.inputs[1])
+            moved = tensor.inputs[0].permute(order).then(replace(op, channels_last=True), *tensor.inputs[1:])
         elif any(source in sunk for source in tensor.inputs) or _starts_channels_last(tensor):
             if (permuted_op := _on_permuted(op, order)) is None:
                 return None

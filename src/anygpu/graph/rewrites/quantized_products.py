@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from anygpu.graph.dims import ceil_div, same, same_shape
 from anygpu.graph.dtypes import FLOAT32, INT8, UINT8, is_integer
-from anygpu.graph.graph import Rule, absorb_origins
+from anygpu.graph.graph import Graph, absorb_origins
 from anygpu.graph.integer_products import integer_conv, integer_matmul
 from anygpu.graph.packing import bits_of, pack, padded_to, unsigned
 from anygpu.graph.primitives.movement import Permute, Reshape
@@ -115,4 +115,10 @@ def packed_product(tensor: Tensor, _: Tensor) -> Tensor | None:
     return tensor.inputs[0].then(PackedMatMul(bits, block), codes, scales, zeros)
 
 
-QUANTIZED_PRODUCTS: list[Rule] = [integer_convolution, integer_product, packed_product]
+def without_dequantize(graph: Graph, *, fusing: bool) -> Graph:
+    """Each `Dequantize` fused into the product that reads it, or else spelled out."""
+    if not any(isinstance(tensor.op, Dequantize) for tensor in graph.nodes):
+        return graph
+    if fusing:
+        graph = graph.rewrite(integer_convolution, integer_product, packed_product)
+    return graph.expand(lambda tensor: not isinstance(tensor.op, Dequantize))

@@ -11,6 +11,8 @@ from anygpu.graph.primitives.base import Constant, Input
 from anygpu.graph.primitives.elementwise import Elementwise
 from anygpu.graph.primitives.movement import Reshape
 from anygpu.graph.rewrites.layout import to_channels_last
+from anygpu.graph.rewrites.merge_products import merge_products
+from anygpu.graph.rewrites.quantized_products import without_dequantize
 from anygpu.graph.symbols import Assumptions
 from anygpu.graph.tensor import Tensor
 from anygpu.graph.weights import Weight
@@ -66,6 +68,9 @@ def lower(graph: Graph, target: Target) -> Graph:
             return op.expand(*tensor.inputs)
         return LOWERINGS[type(op)](op, tensor, target) if type(op) in LOWERINGS else None
 
+    graph = without_dequantize(graph, fusing=target.uses("qdq_fusion"))
+    if target.uses("merged_products"):
+        graph = merge_products(graph, target.limits.binding_bytes)
     if target.channels_last:
         graph = to_channels_last(graph)
     return graph.rewrite(lambda tensor, _: respelled(tensor, spell))

@@ -130,6 +130,12 @@ class Function:
         binding.singles = True
         return f"{binding.name}_get({self.text(index)})"
 
+    def word(self, tensor: Tensor, index: Index) -> str | None:
+        """Four elements of a byte tensor as they lie in a u32, if the tensor is stored that way."""
+        if not self.kernel.reads(tensor) or (binding := self.kernel.binding(tensor)).storage.widened:
+            return None
+        return f"{binding.name}[{self.text(index)}]"
+
     @contextmanager
     def given(self, tensor: Tensor, value: str) -> Iterator[None]:
         """While this lasts, every load of `tensor` is `value`: how a kernel's result enters its epilogue."""

@@ -16,7 +16,7 @@ from anygpu.graph.primitives.elementwise import Bitcast, Cast, Elementwise
 from anygpu.graph.primitives.movement import CheckIndex, Concat, Pad, Permute, Reshape, Slice, View
 from anygpu.graph.primitives.reductions import Reduce
 from anygpu.graph.tensor import Tensor
-from anygpu.providers.webgpu.compiler.registry import KERNELS
+from anygpu.providers.webgpu.compiler.registry import KERNELS, REPEATABLE
 from anygpu.providers.webgpu.compiler.target import Target
 
 # Longer chains are cut, to bound recursion here and compile time in the driver.
@@ -65,7 +65,7 @@ def _is_kernel(tensor: Tensor) -> bool:
 def _is_view(tensor: Tensor) -> bool:
     """Cheap enough to repeat wherever it is read."""
     widens = isinstance(tensor.op, Cast) and tensor.dtype.itemsize > tensor.inputs[0].dtype.itemsize
-    return widens or isinstance(tensor.op, View | Pad) or not tensor.inputs
+    return widens or isinstance(tensor.op, View | Pad) or type(tensor.op) in REPEATABLE or not tensor.inputs
 
 
 def _epilogue_candidates(graph: Graph) -> set[Tensor]:

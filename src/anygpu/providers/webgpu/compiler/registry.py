@@ -33,6 +33,7 @@ class KernelKind:
 
 
 GENERATORS: dict[type[Primitive], Generator] = {}
+REPEATABLE: set[type[Primitive]] = set()  # generated wherever they are read, as views are
 LOWERINGS: dict[type[Primitive], Lowering] = {}
 KERNELS: dict[type[Primitive], KernelKind] = {}
 # For a primitive that is supported only in part. The others are expanded, or go to the next provider.
@@ -49,8 +50,10 @@ def _registers(
     return register
 
 
-def generates(primitive: type[Primitive]) -> Callable[[F], F]:
+def generates(primitive: type[Primitive], *, repeatable: bool = False) -> Callable[[F], F]:
     """The function gives a WGSL expression for the node's element at some coordinates."""
+    if repeatable:
+        REPEATABLE.add(primitive)
     return _registers(GENERATORS, primitive, lambda function: function)
 
 

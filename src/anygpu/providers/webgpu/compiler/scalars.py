@@ -13,13 +13,14 @@ from importlib import resources
 
 import numpy as np
 
-from anygpu.graph.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, DType
+from anygpu.graph.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, DType, is_integer
+from anygpu.graph.packing import bits_of
 from anygpu.graph.primitives.elementwise import PREDICATES
 
 _KINDS = {
     **dict.fromkeys(("float32", "float16", "bfloat16"), "f32"),
-    **dict.fromkeys(("int8", "int16", "int32"), "i32"),
-    **dict.fromkeys(("uint8", "uint16", "uint32"), "u32"),
+    **dict.fromkeys(("int2", "int4", "int8", "int16", "int32"), "i32"),
+    **dict.fromkeys(("uint2", "uint4", "uint8", "uint16", "uint32"), "u32"),
     "int64": "i64",
     "uint64": "u64",
     "bool": "bool",
@@ -104,7 +105,7 @@ def call(function: str, dtype: DType, *operands: str) -> str:
 
 
 def _wrapped(text: str, dtype: DType) -> str:
-    return f"extractBits({text}, 0u, {8 * dtype.itemsize}u)" if dtype.kind in "iu" and dtype.itemsize < 4 else text
+    return f"extractBits({text}, 0u, {bits_of(dtype)}u)" if is_integer(dtype) and dtype.itemsize < 4 else text
 
 
 def rounded(value: str, dtype: DType) -> str:
@@ -137,7 +138,7 @@ def to_bits(value: str, dtype: DType) -> str:
         return f"(bitcast<u32>({rounded(value, dtype)}) >> 16u)"
     if dtype == FLOAT32:
         return f"bitcast<u32>({value})"
-    return f"u32({value})" if dtype.itemsize == 4 else f"(u32({value}) & {256**dtype.itemsize - 1}u)"
+    return f"u32({value})" if dtype.itemsize == 4 or dtype == BOOL else f"(u32({value}) & {2 ** bits_of(dtype) - 1}u)"
 
 
 def from_bits(bits: str, dtype: DType) -> str:

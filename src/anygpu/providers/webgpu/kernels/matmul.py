@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from anygpu.graph import dims
 from anygpu.graph.dims import Shape, ceil_div, estimate, product, same
-from anygpu.graph.dtypes import FLOAT32, DType, is_float
+from anygpu.graph.dtypes import DType, accumulator, is_float
 from anygpu.graph.primitives.base import Primitive
 from anygpu.graph.primitives.products import MatMul
 from anygpu.graph.tensor import Tensor
@@ -18,7 +18,10 @@ from anygpu.providers.webgpu.kernels.matmul_tiles import COMPACT, PLAIN, Problem
 
 @dataclass(frozen=True, eq=False)
 class TiledMatMul(Primitive):
-    """[batch, rows, depth] times [batch, depth, columns], summed in f32."""
+    """[batch, rows, depth] times [batch, depth, columns], summed in f32.
+
+    Operands of int32 are words of four int8 each, whose products are summed in int32.
+    """
 
     tile: Tile
     dtype: DType
@@ -30,14 +33,17 @@ class TiledMatMul(Primitive):
 
 @lowers(MatMul, when=lambda y: is_float(y.dtype))
 def lower_matmul(op: MatMul, y: Tensor, target: Target) -> Tensor:
-    a, b = y.inputs
+    return product_of(y.inputs[0], y.inputs[1], y.shape, target)
+
+
+def product_of(a: Tensor, b: Tensor, shape: Shape, target: Target) -> Tensor:
     depth, columns = b.shape[-2:]
     if all(same(size, 1) for size in b.shape[:-2]):
         a, b = a.reshape([1, product(a.shape[:-1]), depth]), b.reshape([1, depth, columns])
     else:
-        batch = y.shape[:-2]
+        batch = shape[:-2]
         a, b = (x.broadcast((*batch, 1, 1)).reshape([product(batch), *x.shape[-2:]]) for x in (a, b))
-    return batched_product(a, b, target).reshape(y.shape)
+    return batched_product(a, b, target).reshape(shape)
 
 
 def batched_product(a: Tensor, b: Tensor, target: Target) -> Tensor:
@@ -55,7 +61,7 @@ def batched_product(a: Tensor, b: Tensor, target: Target) -> Tensor:
     # The parts are further batches. Adding them up is generated code, so it fuses into whatever comes next.
     span = depth // parts
     a_parts = a.reshape([batch, rows, parts, span]).permute([0, 2, 1, 3]).reshape([batch * parts, rows, span])
-    partial = a_parts.then(TiledMatMul(tile, FLOAT32), b.reshape([batch * parts, span, columns]))
+    partial = a_parts.then(TiledMatMul(tile, accumulator(a.dtype)), b.reshape([batch * parts, span, columns]))
     return partial.reshape([batch, parts, rows, columns]).reduce("sum", [1], keep=False).cast(a.dtype)
 
 
@@ -74,6 +80,7 @@ def build_matmul(op: TiledMatMul, y: Tensor, kernel: Kernel) -> None:
         "matmul",
         batch * row_tiles * column_tiles,
         label=f"matmul {batch}x{rows}x{columns}x{a.shape[2]} ({tile})",
+        T="f32" if is_float(a.dtype) else "i32",
         ROWS=tile.rows,
         COLUMNS=tile.columns,
         DEPTH=tile.depth,

@@ -13,8 +13,16 @@
 {% set A_LOADS, B_LOADS = (A_QUADS + THREADS - 1) // THREADS, (B_QUADS + THREADS - 1) // THREADS %}
 {% set B_START = ROWS * PITCH %}
 {% if SHARED_QUADS %}
-var<workgroup> tile: array<vec4<f32>, {{ SHARED_QUADS }}>;
+var<workgroup> tile: array<vec4<{{ T }}>, {{ SHARED_QUADS }}>;
 {% endif %}
+
+fn times(a: {{ T }}, b: vec4<{{ T }}>) -> vec4<{{ T }}> {
+{% if T == "f32" %}
+  return a * b;
+{% else %}
+  return vec4({% for lane in "xyzw" %}dot4I8Packed(u32(a), u32(b.{{ lane }})), {% endfor %});
+{% endif %}
+}
 
 {% macro fetch(step) %}
   {% for n in range(A_LOADS) %}
@@ -33,7 +41,7 @@ var<workgroup> tile: array<vec4<f32>, {{ SHARED_QUADS }}>;
   let ty = thread / {{ TX }}u % {{ TY }}u;
   let slice = {{ "thread / %du" % (TX * TY) if SLICES > 1 else "0u" }};
 {% for i in range(TM) %}
-  {% for j in range(NQ) %} var sum{{ i }}_{{ j }} = vec4<f32>();{% endfor %}
+  {% for j in range(NQ) %} var sum{{ i }}_{{ j }} = vec4<{{ T }}>();{% endfor %}
 
 {% endfor %}
 
@@ -41,11 +49,11 @@ var<workgroup> tile: array<vec4<f32>, {{ SHARED_QUADS }}>;
   {# Surplus threads repeat the last load, so that no branch is needed. #}
   {% for n in range(A_LOADS) %}
   let a_place{{ n }} = {{ "thread + %du" % (n * THREADS) if (n + 1) * THREADS <= A_QUADS else "min(thread + %du, %du)" % (n * THREADS, A_QUADS - 1) }};
-  var next_a{{ n }}: vec4<f32>;
+  var next_a{{ n }}: vec4<{{ T }}>;
   {% endfor %}
   {% for n in range(B_LOADS) %}
   let b_place{{ n }} = {{ "thread + %du" % (n * THREADS) if (n + 1) * THREADS <= B_QUADS else "min(thread + %du, %du)" % (n * THREADS, B_QUADS - 1) }};
-  var next_b{{ n }}: vec4<f32>;
+  var next_b{{ n }}: vec4<{{ T }}>;
   {% endfor %}
   {{ fetch("0u") }}
 {% endif %}
@@ -81,7 +89,7 @@ var<workgroup> tile: array<vec4<f32>, {{ SHARED_QUADS }}>;
       {% else %}
       let b{{ k }}_{{ j }} = load_b(batch, step * {{ DEPTH }}u + slice * 4u + {{ quad * 4 + k }}u, first_quad + tx + {{ j * TX }}u);
       {% endif %}
-     {% for i in range(TM) %} sum{{ i }}_{{ j }} += a{{ i }}.{{ "xyzw"[k] }} * b{{ k }}_{{ j }};{% endfor %}
+     {% for i in range(TM) %} sum{{ i }}_{{ j }} += times(a{{ i }}.{{ "xyzw"[k] }}, b{{ k }}_{{ j }});{% endfor %}
 
     {% endfor %}
   {% endfor %}
