@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from anygpu.graph.dims import Dim, Real, Shape, maximum, minimum, same
-from anygpu.graph.dtypes import FLOAT32, INT32, DType, accumulator, is_float, lowest
+from anygpu.graph.dtypes import FLOAT32, INT32, DType, accumulator, highest, is_float, is_integer, lowest
 from anygpu.graph.primitives.base import Primitive
 from anygpu.graph.primitives.movement import Windows
 from anygpu.graph.primitives.products import overhang
@@ -113,7 +113,9 @@ class Resize(Primitive):
             x = self._nearest(x, axis, place) if self.mode == "nearest" else self._blend(x, axis, place, scale)
         for mask in masks:
             x = mask.where(self.outside, x)
-        return (x if is_float(source.dtype) or self.mode == "nearest" else x.apply("round")).cast(source.dtype)
+        if is_integer(source.dtype) and self.mode != "nearest":  # a cubic filter overshoots
+            x = x.apply("round").clip(float(lowest(source.dtype)), float(highest(source.dtype)))
+        return x.cast(source.dtype)
 
     def repeats(self, size: Dim, resized: Dim, scale: float | Real) -> bool:
         """Whether each element just repeats a whole number of times, which needs no index arithmetic."""
@@ -137,9 +139,9 @@ class Resize(Primitive):
             if resized == 1:
                 return index + last * (0.5 * (start + end))
             return last * start + index * (end - start) * last / (resized - 1)
-        centered = (index + 0.5) / factor - 0.5
         if self.coordinates == "half_pixel_symmetric":
-            return centered + (1 - resized / (factor * size)) * size / 2
+            return ((index * 2 - (resized - 1)) / factor + (size - 1)) * 0.5
+        centered = (index + 0.5) / factor - 0.5
         if self.coordinates == "pytorch_half_pixel":
             return centered * minimum(maximum(resized - 1, 0), 1)
         return centered
