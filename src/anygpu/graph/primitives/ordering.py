@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from anygpu.graph.dims import Dim, Shape, same
+from anygpu.graph.dims import Dim, Shape
 from anygpu.graph.dtypes import INT32, Array, DType, is_float, widen
 from anygpu.graph.primitives.base import Primitive
 
@@ -119,14 +119,12 @@ class Scatter(Primitive):
         """Each row fetches its update, so nothing races, any type works, and the result is the same at every run."""
         x, rows, updates = inputs
         count = rows.shape[0]
-        if same(x.size, 0) or count == 0:
-            return x
         if self.function != "replace":
             order = rows.unsqueeze(0).then(ArgSort(count)).reshape([count])
             rows = rows.take(0, order)
             updates = _in_words(updates).take(0, order).unsqueeze(0).then(Cumulate(self.function), rows).pick(0, 0)
         last = rows.then(LastPosition(x.shape[0]))
-        fetched = updates.take(0, last.apply("max", 0))
+        fetched = updates.pad([1, 0], [0, 0]).take(0, last + 1)
         if self.function != "replace":
             fetched = _in_words(x).apply(self.function, fetched).cast(x.dtype)
         return (last >= 0).unsqueeze(1).where(fetched, x)
