@@ -89,7 +89,9 @@ def test_a_program_that_is_no_browser():
 
 def test_a_browser_without_webnn(monkeypatch):
     gc.collect()
-    monkeypatch.setattr(browser, "_FLAGS", [flag.replace("enable-features", "disable-features") for flag in browser._FLAGS])
+    monkeypatch.setattr(
+        browser, "_FLAGS", [flag.replace("enable-features", "disable-features") for flag in browser._FLAGS]
+    )
     with pytest.raises(anygpu.EPFail, match="this browser has no WebNN"):
         open_session(MODEL, NAME, browser=chromium())
 
@@ -100,11 +102,13 @@ def test_a_browser_that_dies_in_mid_run(victim):
     victims = [process for process in processes if victim in " ".join(process.cmdline())]
     if victim == "--user-data-dir":
         victims = victims[:1]
+    assert victims
     for process in victims:
         process.suspend()
+    deadline = time.monotonic() + 10
     threading.Timer(0.2, lambda: [process.kill() for process in victims]).start()
     with pytest.raises(anygpu.EPFail, match=r"died|[Cc]ontext is lost"):
-        for _ in range(10**6):
+        while time.monotonic() < deadline:
             session.run(None, FEEDS)
     assert_close(open_session(MODEL, NAME, browser=chromium()).run(None, FEEDS), [-FEEDS["x0"]])
 

@@ -1,6 +1,5 @@
 """Real models, wholly on WebNN."""
 
-import numpy as np
 import pytest
 
 from tests import downloads

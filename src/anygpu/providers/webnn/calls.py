@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -13,6 +13,8 @@ from anygpu.graph.tensor import Tensor, node
 
 # Equal ways to compute a node, the best first. Each may use further primitives, which are lowered in turn.
 Spellings: TypeAlias = Iterator[Tensor]
+
+SpellingTable: TypeAlias = "dict[type[Primitive], Callable[[Any, Tensor, Target], Spellings]]"
 
 
 class Refused(Exception):
@@ -71,10 +73,6 @@ class Target:
 
     limits: Mapping[str, Any]
     channels_last: bool
-
-    @property
-    def layout(self) -> str:
-        return "nhwc" if self.channels_last else "nchw"
 
     def check_call(self, op: Call, tensor: Tensor) -> None:
         limits = self.limits.get(op.method)

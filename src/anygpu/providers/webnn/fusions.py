@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from anygpu.graph.dims import same_shape
 from anygpu.graph.dtypes import is_float
 from anygpu.graph.graph import Graph
@@ -15,6 +17,8 @@ from anygpu.graph.tensor import Tensor
 from anygpu.providers.webnn.calls import Spellings, unary
 from anygpu.providers.webnn.spellings.products import convolution, gemm
 from anygpu.providers.webnn.spellings.reductions import layer_norm
+
+_SIXTH = float(np.float32(1 / 6))
 
 
 def fusions(tensor: Tensor, graph: Graph) -> Spellings:
@@ -68,9 +72,8 @@ def _hard_sigmoid(tensor: Tensor) -> tuple[Tensor, float, float] | None:
 
 def _activations(tensor: Tensor) -> Spellings:
     for x, gate in either_order(tensor, "mul"):
-        if (found := _hard_sigmoid(gate)) and found[0] is x and math.isclose(found[1], 1 / 6, rel_tol=1e-6):
-            if found[2] == 0.5:
-                yield unary("hardSwish", x)
+        if _hard_sigmoid(gate) == (x, _SIXTH, 0.5):
+            yield unary("hardSwish", x)
     if found := _hard_sigmoid(tensor):
         yield unary("hardSigmoid", found[0], alpha=found[1], beta=found[2])
     if found := _clamped(tensor):

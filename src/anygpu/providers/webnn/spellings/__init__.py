@@ -5,16 +5,13 @@ A spelling never asks what the context supports. It offers what is right, and th
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
 
-from anygpu.graph.primitives.base import Primitive
 from anygpu.graph.tensor import Tensor
-from anygpu.providers.webnn.calls import Spellings, Target
+from anygpu.providers.webnn.calls import Spellings, SpellingTable, Target
 from anygpu.providers.webnn.spellings import elementwise, movement, products, reductions, spatial
 from anygpu.providers.webnn.spellings.retyping import in_wider_type
 
-_BY_PRIMITIVE: dict[type[Primitive], Callable[[Any, Tensor, Target], Spellings]] = {
+_BY_PRIMITIVE: SpellingTable = {
     **elementwise.SPELLINGS,
     **movement.SPELLINGS,
     **products.SPELLINGS,

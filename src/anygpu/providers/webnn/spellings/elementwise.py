@@ -10,7 +10,7 @@ from anygpu.graph.dims import product, same
 from anygpu.graph.dtypes import BOOL, FLOAT16, INT32, is_float, is_integer
 from anygpu.graph.primitives.elementwise import Bitcast, Cast, Elementwise
 from anygpu.graph.tensor import Tensor, node
-from anygpu.providers.webnn.calls import Spellings, Target, call
+from anygpu.providers.webnn.calls import Spellings, SpellingTable, Target, call
 
 # A function's method, and the names of its operands.
 _METHODS: dict[str, tuple[str, ...]] = {
@@ -132,4 +132,4 @@ def _bitcast(op: Bitcast, tensor: Tensor, target: Target) -> Spellings:
         yield tensor.inputs[0].cast(op.dtype)
 
 
-SPELLINGS = {Elementwise: _elementwise, Cast: _cast, Bitcast: _bitcast}
+SPELLINGS: SpellingTable = {Elementwise: _elementwise, Cast: _cast, Bitcast: _bitcast}

@@ -20,7 +20,7 @@ from anygpu.graph.primitives.movement import (
     Windows,
 )
 from anygpu.graph.tensor import Tensor, concat, constant
-from anygpu.providers.webnn.calls import Spellings, Target, call, unary
+from anygpu.providers.webnn.calls import Spellings, SpellingTable, Target, call, unary
 
 # Every back end takes this rank, so past it a node is also offered one axis at a time.
 _SAFE_RANK = 4
@@ -127,7 +127,7 @@ def _iota(op: Iota, tensor: Tensor, target: Target) -> Spellings:
         yield Tensor.scalar(0, INT32).broadcast([size])
 
 
-SPELLINGS = {
+SPELLINGS: SpellingTable = {
     Reshape: _reshape,
     Permute: _permute,
     Broadcast: _broadcast,

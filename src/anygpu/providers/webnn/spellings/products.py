@@ -7,7 +7,7 @@ from dataclasses import replace
 from anygpu.graph.dims import Dim, maximum, product, same
 from anygpu.graph.primitives.products import Conv, ConvTranspose, MatMul, overhang
 from anygpu.graph.tensor import Tensor, node
-from anygpu.providers.webnn.calls import Spellings, Target, call
+from anygpu.providers.webnn.calls import Spellings, SpellingTable, Target, call
 
 
 def gemm(tensor: Tensor, bias: Tensor | None = None) -> Spellings:
@@ -47,6 +47,10 @@ def _spatial_axes(op: Conv | ConvTranspose) -> tuple[int, int]:
     return (1, 2) if op.channels_last else (2, 3)
 
 
+def _layout(op: Conv | ConvTranspose) -> str:
+    return "nhwc" if op.channels_last else "nchw"
+
+
 def _shape(op: Conv | ConvTranspose, batch: Dim, channels: Dim, sizes: list[Dim]) -> list[Dim]:
     return [batch, *sizes, channels] if op.channels_last else [batch, channels, *sizes]
 
@@ -60,7 +64,7 @@ def _conv2d(op: Conv, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
     depthwise = op.groups > 1 and same(w.shape[1], 1)
     filter_layout = "oihw" if not op.channels_last else "ihwo" if depthwise else "ohwi"
     options = {"padding": padding, "strides": op.strides, "dilations": op.dilations, "groups": op.groups, "bias": bias}
-    options |= {"inputLayout": "nhwc" if op.channels_last else "nchw", "filterLayout": filter_layout}
+    options |= {"inputLayout": _layout(op), "filterLayout": filter_layout}
     shape = _shape(op, x.shape[0], w.shape[0], list(op.sizes))
     return call("conv2d", shape, x.dtype, options, input=x, filter=w.permute(map("oihw".index, filter_layout)))
 
@@ -82,8 +86,7 @@ def _conv_transpose2d(op: ConvTranspose, x: Tensor, w: Tensor, bias: Tensor | No
     extra = [maximum(before + size - full, 0) for before, size, full in zip(op.before, op.sizes, whole)]
     w = w.pad([0] * 4, [0, 0, *map(int, extra)])
     filter_layout = "ohwi" if op.channels_last else "iohw"
-    options = {"strides": op.strides, "bias": bias}
-    options |= {"inputLayout": "nhwc" if op.channels_last else "nchw", "filterLayout": filter_layout}
+    options = {"strides": op.strides, "bias": bias, "inputLayout": _layout(op), "filterLayout": filter_layout}
     shape = _shape(op, x.shape[0], w.shape[1], [full + more for full, more in zip(whole, extra)])
     y = call("convTranspose2d", shape, x.dtype, options, input=x, filter=w.permute(map("iohw".index, filter_layout)))
     for axis, before, size in zip(axes, op.before, op.sizes):
@@ -108,4 +111,4 @@ def _convolution(op: Conv | ConvTranspose, tensor: Tensor, target: Target) -> Sp
     return convolution(tensor)
 
 
-SPELLINGS = {MatMul: _matmul, Conv: _convolution, ConvTranspose: _convolution}
+SPELLINGS: SpellingTable = {MatMul: _matmul, Conv: _convolution, ConvTranspose: _convolution}

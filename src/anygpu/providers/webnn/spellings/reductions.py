@@ -5,7 +5,7 @@ from __future__ import annotations
 from anygpu.graph.dtypes import FLOAT16
 from anygpu.graph.primitives.reductions import BatchNorm, Normalize, Reduce, Softmax
 from anygpu.graph.tensor import Tensor
-from anygpu.providers.webnn.calls import Spellings, Target, call, unary
+from anygpu.providers.webnn.calls import Spellings, SpellingTable, Target, call, unary
 
 _METHODS = {"sum": "reduceSum", "mean": "reduceMean", "prod": "reduceProduct", "max": "reduceMax", "min": "reduceMin"}
 
@@ -41,4 +41,4 @@ def _batch_norm(op: BatchNorm, tensor: Tensor, target: Target) -> Spellings:
         yield call("batchNormalization", x.shape, x.dtype, options, input=x, mean=mean, variance=variance)
 
 
-SPELLINGS = {Reduce: _reduce, Softmax: _softmax, Normalize: _normalize, BatchNorm: _batch_norm}
+SPELLINGS: SpellingTable = {Reduce: _reduce, Softmax: _softmax, Normalize: _normalize, BatchNorm: _batch_norm}

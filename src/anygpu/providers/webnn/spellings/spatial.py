@@ -10,7 +10,7 @@ from anygpu.graph.dtypes import accumulator, lowest
 from anygpu.graph.primitives.products import overhang
 from anygpu.graph.primitives.spatial import Pool, Resize
 from anygpu.graph.tensor import Tensor
-from anygpu.providers.webnn.calls import Spellings, Target, call
+from anygpu.providers.webnn.calls import Spellings, SpellingTable, Target, call
 
 
 def _height_and_width(changed: list[int], rank: int, target: Target) -> tuple[int, int] | None:
@@ -90,4 +90,4 @@ def _is_centered(op: Resize, size: Dim, resized: Dim, scale: object) -> bool:
     return scale == real("div", resized, size)
 
 
-SPELLINGS = {Pool: _pool, Resize: _resize}
+SPELLINGS: SpellingTable = {Pool: _pool, Resize: _resize}
