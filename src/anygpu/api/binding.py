@@ -156,4 +156,4 @@ def _array_at(device_type: str, device_id: int, element_type: Any, shape: Sequen
     if size == 0:
         return np.empty(shape, dtype)
     require(address, "buffer_ptr is a null pointer")
-    return np.frombuffer((ctypes.c_byte * size).from_address(address), dtype).reshape(shape)
+    return np.frombuffer(memoryview((ctypes.c_byte * size).from_address(address)), dtype).reshape(shape)
