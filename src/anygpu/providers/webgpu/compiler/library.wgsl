@@ -12,6 +12,11 @@ fn f32_with_sign(magnitude: f32, of_this: f32) -> f32 {
 }
 fn f32_max(a: f32, b: f32) -> f32 { return select(a, b, (a < b) | f32_isnan(b)); }
 fn f32_min(a: f32, b: f32) -> f32 { return select(a, b, (b < a) | f32_isnan(b)); }
+// A u32 that sorts as the float does, with both zeros equal and NaN last.
+fn f32_ordered(x: f32) -> u32 {
+  let size = bitcast<u32>(x) & 0x7fffffffu;
+  return select(select(0x80000000u + size, 0x80000000u - size, bitcast<i32>(x) < 0), 0xffffffffu, size > 0x7f800000u);
+}
 fn f32_sign(x: f32) -> f32 { return select(sign(x), x, f32_isnan(x)); }
 
 // A GPU's division may be 2.5 ulp off, so that floor(49 / 49) is 0. One Newton step mends that.
@@ -76,6 +81,10 @@ fn f32_pow(x: f32, y: f32) -> f32 {
 fn f32_sigmoid(x: f32) -> f32 {
   let e = exp(-abs(x));
   return select(1.0, e, x < 0.0) / (1.0 + e);
+}
+fn f32_logaddexp(a: f32, b: f32) -> f32 {
+  let larger = f32_max(a, b);
+  return select(larger, larger + f32_softplus(-abs(a - b)), f32_isfinite(a) & f32_isfinite(b));
 }
 fn f32_softplus(x: f32) -> f32 { return max(x, 0.0) + f32_log1p(exp(-abs(x))); }
 // The built-in tanh gives NaN for large arguments on some devices.

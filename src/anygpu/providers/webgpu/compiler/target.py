@@ -46,6 +46,11 @@ class Target:
     tuned: Mapping[str, str] = field(default_factory=dict)  # a candidate's name, by the name of the choice
     offered: dict[str, list[str]] = field(default_factory=dict)  # the choices met so far, for tuning
 
+    @property
+    def loop_budget(self) -> int | None:
+        """How often one invocation may loop in all. Old lavapipe silently ends loops after 65,535 iterations."""
+        return 60_000 if self.is_software else None
+
     def uses(self, fast_path: str) -> bool:
         assert fast_path in FAST_PATHS
         return fast_path not in self.disabled

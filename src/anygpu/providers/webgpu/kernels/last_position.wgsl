@@ -1,0 +1,12 @@
+{# The first dispatch fills the result with -1. In the second, each position offers itself to the place it names. #}
+{% from "common.wgsl" import entry with context %}
+{{ entry(THREADS) }}
+  let position = group * {{ THREADS }}u + thread;
+  if position >= {{ count }} { return; }
+{% if clears %}
+  atomicStore(&result[position], -1);
+{% else %}
+  let place = u32(load(position));
+  if place < {{ size }} { atomicMax(&result[place], i32(position)); }
+{% endif %}
+}
