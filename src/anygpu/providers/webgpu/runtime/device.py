@@ -62,7 +62,8 @@ class Buffer:
         device = self.device
         self._status[0] = 0
         callback = {"mode": device.binding.callback_mode, "callback": device.on_mapped, "userdata1": self._status}
-        self._mapping = device.checked.wgpuBufferMapAsync(self.handle, mode, 0, size, callback)
+        info = device.ffi.new("WGPUBufferMapCallbackInfo *", callback)  # a dict passed by value is not zero-filled
+        self._mapping = device.checked.wgpuBufferMapAsync(self.handle, mode, 0, size, info[0])
 
     def mapped(self, size: int, *, writable: bool) -> Array:
         """Wait for the mapping, and give its bytes. They are gone after `unmap`."""
