@@ -73,6 +73,8 @@ class Function:
 
     def unflatten(self, index: Index, shape: Sequence[Dim]) -> list[Index]:
         coordinates = [Index()] * len(shape)
+        if any(same(size, 0) for size in shape):
+            return coordinates
         axes = [axis for axis, size in enumerate(shape) if not same(size, 1)]
         for axis in reversed(axes[1:]):
             index, coordinates[axis] = self.divide(index, shape[axis])
