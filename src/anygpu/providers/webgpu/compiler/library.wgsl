@@ -25,14 +25,26 @@ fn f32_div(a: f32, b: f32) -> f32 {
   let better = rough + fma(-rough, b, a) / b;
   return select(rough, better, f32_isfinite(better) & (rough != 0.0));
 }
+// A finite float is `x * 2^(y - 150)`.
+fn f32_digits_and_exponent(x: f32) -> vec2<u32> {
+  let exponent = extractBits(bitcast<u32>(x), 23u, 8u);
+  return vec2(extractBits(bitcast<u32>(x), 0u, 23u) | (min(exponent, 1u) << 23u), max(exponent, 1u));
+}
+// Long division of the digits, eight bits at a time, is exact however large the quotient is.
 fn f32_fmod(a: f32, b: f32) -> f32 {
-  let rest = fma(-trunc(f32_div(a, b)), b, a);
-  let mended = select(rest, rest + f32_with_sign(b, a), rest * a < 0.0);
-  return select(f32_with_sign(mended, a), a, f32_isinf(b) & f32_isfinite(a));
+  let dividend = f32_digits_and_exponent(a);
+  let divisor = f32_digits_and_exponent(b);
+  if !f32_isfinite(a) || f32_isnan(b) || divisor.x == 0u { return f32_nan(); }
+  if dividend.y < divisor.y { return a; }
+  var rest = dividend.x % divisor.x;
+  for (var shift = dividend.y - divisor.y; shift > 0u; shift -= min(shift, 8u)) {
+    rest = (rest << min(shift, 8u)) % divisor.x;
+  }
+  return f32_with_sign(f32(rest) * 1.1920929e-7 * bitcast<f32>(divisor.y << 23u), a);
 }
 fn f32_mod(a: f32, b: f32) -> f32 {
   let rest = f32_fmod(a, b);
-  return select(rest, rest + b, (rest != 0.0) & ((rest < 0.0) != (b < 0.0)));
+  return select(select(rest, rest + b, (rest < 0.0) != (b < 0.0)), f32_with_sign(0.0, b), rest == 0.0);
 }
 
 // The rounding of pack2x16float is the device's choice, and some truncate. These round to the nearest even.
@@ -53,7 +65,7 @@ fn f32_log1p(x: f32) -> f32 {
   let s = x / (2.0 + x);
   let q = s * s;
   let series = 2.0 * s * (1.0 + q * (0.33333334 + q * (0.2 + q * (0.14285715 + q * 0.11111111))));
-  return select(log(1.0 + x), series, abs(x) < 0.3);
+  return select(log(1.0 + x), select(series, x, abs(x) < 1e-8), abs(x) < 0.3);
 }
 fn f32_log(x: f32) -> f32 { return select(log(x), f32_log1p(x - 1.0), abs(x - 1.0) < 0.3); }
 fn f32_expm1(x: f32) -> f32 {
@@ -62,7 +74,7 @@ fn f32_expm1(x: f32) -> f32 {
 }
 fn f32_pow(x: f32, y: f32) -> f32 {
   let whole = trunc(y) == y;
-  var magnitude = exp2(y * log2(abs(x)));
+  var magnitude = exp(y * f32_log(abs(x)));
   if whole && abs(y) <= 64.0 {  // exact where the result is, as integer powers need
     var product = 1.0;
     var square = abs(x);
@@ -70,7 +82,8 @@ fn f32_pow(x: f32, y: f32) -> f32 {
       product *= select(1.0, square, (bits & 1u) == 1u);
       square *= square;
     }
-    magnitude = select(product, f32_div(1.0, product), y < 0.0);
+    let inverse = select(magnitude, f32_div(1.0, product), product > 1e-37 && product < 1e37);
+    magnitude = select(product, inverse, y < 0.0);
   }
   magnitude = select(magnitude, 1.0, abs(x) == 1.0 && !f32_isnan(x));
   let odd = whole && trunc(y * 0.5) != y * 0.5;
@@ -122,19 +135,36 @@ fn f32_gelu(x: f32) -> f32 {
   return x * select(1.0 - tail, tail, x < 0.0);
 }
 
-// The built-in sine may be 5e-4 off, and anything beyond ±pi. This one subtracts pi/2 in three parts first.
-fn sine_in_quadrant(x: f32, shift: i32) -> f32 {
-  let turns = round(x * 0.63661977);
-  let r = fma(turns, 1.7151245e-15, fma(turns, 4.371139e-8, fma(turns, -1.5707964, x)));
+// 96 bits of 2 / pi, from the one with the weight 2^(31 - first).
+fn two_over_pi(first: u32) -> vec3<u32> {
+  var words = vec4(0u, 0xa2f9836eu, 0x4e441529u, 0xfc2757d1u);
+  words = select(words, vec4(words.yzw, 0xf534ddc0u), first >= 32u);
+  words = select(words, vec4(words.yzw, 0xdb629599u), first >= 64u);
+  words = select(words, vec4(words.yzw, 0x3c439041u), first >= 96u);
+  words = select(words, vec4(words.yzw, 0xfe5163abu), first >= 128u);
+  return (words.xyz << vec3(first % 32u)) | ((words.yzw >> vec3(1u)) >> vec3(31u - first % 32u));
+}
+// The built-in sine may be 5e-4 off, and anything beyond ±pi. This one counts quarter turns in integers, as Payne and
+// Hanek do, which is accurate at every magnitude and does not depend on whether `fma` rounds once.
+fn sine_in_quadrant(x: f32, shift: u32) -> f32 {
+  let parts = f32_digits_and_exponent(x);
+  let digits = vec2(parts.x, 0u);
+  let factor = two_over_pi(parts.y - 120u);
+  let turns = u64_add(u64_mul(digits, factor.yx), vec2(u64_mul(digits, vec2(factor.z, 0u)).y, 0u));  // modulo 4
+  let small = abs(x) < 0.785;
+  let whole = select((turns.y + 0x20000000u) >> 30u, 0u, small);
+  let beyond = vec2(turns.x, turns.y - (whole << 30u));
+  let size = vec2<f32>(i64_abs(beyond));
+  let r = select((size.y * 1.4629181e-9 + size.x * 3.4061216e-19) * select(1.0, -1.0, i64_negative(beyond)), abs(x), small);
   let q = r * r;
   let sine = r + r * q * (-0.16666667 + q * (0.008333334 + q * (-1.984127e-4 + q * 2.7557319e-6)));
   let cosine = 1.0 + q * (-0.5 + q * (0.041666668 + q * (-0.0013888889 + q * (2.4801588e-5 - q * 2.7557319e-7))));
-  let quadrant = i32(turns) + shift;
-  let value = select(sine, cosine, (quadrant & 1) == 1);
-  return select(value, -value, (quadrant & 2) == 2);
+  let quadrant = whole + shift;
+  let value = select(sine, cosine, (quadrant & 1u) == 1u);
+  return select(f32_nan(), select(value, -value, (quadrant & 2u) == 2u), f32_isfinite(x));
 }
-fn f32_sin(x: f32) -> f32 { return sine_in_quadrant(x, 0); }
-fn f32_cos(x: f32) -> f32 { return sine_in_quadrant(x, 1); }
+fn f32_sin(x: f32) -> f32 { return sine_in_quadrant(x, (bitcast<u32>(x) >> 31u) * 2u); }
+fn f32_cos(x: f32) -> f32 { return sine_in_quadrant(x, 1u); }
 fn f32_tan(x: f32) -> f32 { return f32_sin(x) / f32_cos(x); }
 fn f32_atan(x: f32) -> f32 {
   let a = select(abs(x), 1.0 / abs(x), abs(x) > 1.0);

@@ -16,6 +16,9 @@
 {{ all_reduce("first_reduce", "f32", "max(a, b)" if softmax else "a + b", THREADS, LANES) }}
 {% endif %}
 {{ all_reduce("second_reduce", "f32", "a + b", THREADS, LANES) }}
+{% if log %}
+{{ all_reduce("third_reduce", "f32", "a + b", THREADS, LANES) }}
+{% endif %}
 {{ entry(THREADS) }}
   let lane = thread % {{ LANES }}u;
   let first = thread - lane;
@@ -34,7 +37,11 @@
   {# The greatest element adds 1, so the total is less only in a row that is all -inf. #}
   let usable = total > 0.5 && !f32_isnan(total) && !f32_isinf(total);
   {% if log %}
-  let offset = select(f32_nan(), f32_log(total), usable);
+  {# Where the total is near 1, the peak has no tie and has rounded the small terms away: add those up alone. #}
+  sums = {{ T }}();
+  {% call each() %} sums += select(exp(x - shift), {{ T }}(), x == {{ T }}(shift)); {% endcall %}
+  let others = third_reduce({{ summed("sums") }}, first, lane);
+  let offset = select(f32_nan(), f32_log1p(select(total - 1.0, others, total < 1.5)), usable);
   {% call each() %} store(row, column, x - shift - offset); {% endcall %}
   {% elif safe %}
   {% call each() %} store(row, column, select({{ T }}(), exp(x - shift) * (1.0 / total), usable)); {% endcall %}
