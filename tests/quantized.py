@@ -1,9 +1,12 @@
-"""Random quantised operands."""
+"""Random quantised operands, and a look at what the GPU makes of them."""
+
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
 
-from tests.support import node, normal
+from anygpu.providers.webgpu.compiler.compile import compile_graph
+from tests.support import WEBGPU, check, node, normal
 
 MICROSOFT = "com.microsoft"
 
@@ -36,3 +39,17 @@ def n_bits_node(x, y, depth, width, constants, *, bits=4, block=32, **options):
     own = {f"{y}_{place}": array for place, array in enumerate(weights) if array is not None}
     constants.update(own)
     return node("MatMulNBits", [x, *own], [y], domain=MICROSOFT, K=depth, N=width, bits=bits, block_size=block)
+
+
+def checked_plan(model, feeds, expected=None):
+    """Check a model of one plan on WebGPU. Gives the names of the kernels that it dispatches, and its weights."""
+    plans = []
+
+    def recording(*arguments):
+        plans.append(compile_graph(*arguments))
+        return plans[-1]
+
+    with mock.patch("anygpu.providers.webgpu.provider.compile_graph", recording):
+        check(WEBGPU, model, feeds, expected)
+    (compiled,) = plans
+    return [dispatch.label.split()[0] for dispatch in compiled.plan.dispatches], compiled.weights
