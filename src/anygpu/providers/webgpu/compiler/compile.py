@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from anygpu.graph.dims import FormulaWriter
+from anygpu.graph.dims import FormulaWriter, same
 from anygpu.graph.graph import Graph, reachable, respelled
 from anygpu.graph.primitives.base import Constant, Input
 from anygpu.graph.primitives.elementwise import Elementwise
@@ -78,7 +78,9 @@ def lower(graph: Graph, target: Target) -> Graph:
 
 def _build(assembly: Assembly, group: Group) -> None:
     kernel = Kernel(assembly, group)
-    if group.anchor is None:
+    if any(same(size, 0) for size in group.root.shape):  # a kernel's source would divide by 0
+        assembly.storage(group.root)
+    elif group.anchor is None:
         build_map(group.root, kernel)
     else:
         KERNELS[type(group.anchor.op)].build(group.anchor.op, group.anchor, kernel)
