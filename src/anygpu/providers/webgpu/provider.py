@@ -37,6 +37,9 @@ class WebGpuProvider(Provider):
     def compile(self, graph: Graph) -> Executable:
         return Plans(self, graph)
 
+    def resident(self, data: TensorData) -> TensorData:
+        return data if data.dtype.kind == "O" else self.memory.resident(data)
+
     def describe(self) -> str:
         return str(self.device.adapter)
 

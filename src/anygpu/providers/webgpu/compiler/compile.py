@@ -25,6 +25,7 @@ from anygpu.providers.webgpu.compiler.plan import Buffer, Dispatch, Output, Plan
 from anygpu.providers.webgpu.compiler.registry import CONDITIONS, GENERATORS, KERNELS, LOWERINGS
 from anygpu.providers.webgpu.compiler.storage import Storage
 from anygpu.providers.webgpu.compiler.target import Target
+from anygpu.providers.webgpu.kernels.attention import append_while_decoding
 from anygpu.providers.webgpu.kernels.map import build_map
 
 kernels.register_all()
@@ -73,6 +74,7 @@ def lower(graph: Graph, target: Target) -> Graph:
         graph = merge_products(graph, target.limits.binding_bytes)
     if target.channels_last:
         graph = to_channels_last(graph)
+    graph = append_while_decoding(graph, target)
     return graph.rewrite(lambda tensor, _: respelled(tensor, spell))
 
 
@@ -149,7 +151,10 @@ def _link(assembly: Assembly, outputs: list[Storage], assumptions: Assumptions, 
         [shader for _, shader in shaders.values()],
         buffers,
         dispatches,
-        [Output(tensor.dtype.name, [writer.add(size) for size in tensor.shape]) for tensor in graph.outputs],
+        [
+            Output(tensor.dtype.name, [writer.add(size) for size in tensor.shape], storage.overwrites)
+            for tensor, storage in zip(graph.outputs, outputs)
+        ],
         assembly.checks,
     )
     return Compiled(plan, weights)

@@ -149,6 +149,12 @@ class Kernel:
         storage.widened = storage.dtype.itemsize < 4 and not quads
         return self._bindings.setdefault(storage, Binding("result", storage, True, singles=not quads, quads=quads))
 
+    def side_result(self, name: str, tensor: Tensor, overwrites: int | None) -> None:
+        """Bind a buffer for `name_set4`. If it `overwrites` the input at a slot, `name_get4` reads that too."""
+        storage = self._assembly.storage(tensor)
+        storage.overwrites = overwrites
+        self._bindings[storage] = Binding(name, storage, True, quads=True, reads_back=overwrites is not None)
+
     def _store(self, f: Function, stores: Sequence[tuple[Index, str, str | None]]) -> None:
         first, _, inside = stores[0]
         aligned = first.quad_and_lane() if len(stores) == 4 and self._group.root.dtype.itemsize <= 4 else None

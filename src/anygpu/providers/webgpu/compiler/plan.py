@@ -47,6 +47,7 @@ class Dispatch:
 class Output:
     dtype: str
     shape_steps: list[int]
+    overwrites: int | None = None  # the slot of an input whose buffer it must be: only for a caller who allows that
 
 
 @dataclass

@@ -22,6 +22,7 @@ class Storage:
     tensor: Tensor | None = None
     widened: bool = False
     is_output: bool = False
+    overwrites: int | None = None  # the slot of the input whose buffer this output is
 
     @property
     def itemsize(self) -> int:
@@ -42,6 +43,7 @@ class Binding:
     element: str | None = None
     singles: bool = False
     quads: bool = False
+    reads_back: bool = False  # a writable one that has `get4` too
 
     def declaration(self, number: int) -> str:
         words = self.storage.itemsize if self.quads else max(self.storage.itemsize // 4, 1)
@@ -52,7 +54,7 @@ class Binding:
             text += self._set_single() if self.writable else self._get_single()
         if self.quads:
             text += self._set_quad() if self.writable else self._get_quad()
-        return text
+        return text + (self._get_quad() if self.reads_back else "")
 
     @property
     def _type(self) -> str:

@@ -16,6 +16,7 @@ FAST_PATHS = {
     "split_k": "dividing a long inner axis among workgroups",
     "grouped_conv": "the vectorised kernel for depthwise and grouped convolutions",
     "row_kernels": "softmax and norms in one pass",
+    "attention_kernels": "attention without storing its scores",
     "merged_products": "one matrix product for several that share an input",
     "qdq_fusion": "products of dequantised operands as products of the quantised ones",
     "packed_dot": "packed dot products in 8-bit matrix products and convolutions",

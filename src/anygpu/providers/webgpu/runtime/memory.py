@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 from weakref import WeakValueDictionary
 
+import numpy as np
+
 from anygpu.errors import EPFail
 from anygpu.graph.dtypes import Array, DType
 from anygpu.graph.weights import Weight
-from anygpu.providers.base import DeviceArray
+from anygpu.providers.base import DeviceArray, TensorData
 from anygpu.providers.webgpu.runtime.device import COPY_DST, COPY_SRC, STORAGE, Buffer, Device
 from anygpu.providers.webgpu.runtime.transfer import as_bytes, transfers_of, workers
 
@@ -82,6 +84,15 @@ class Memory:
         else:
             buffer = self.allocate(size, capacity)
         return GpuArray(buffer, shape, dtype, self)
+
+    def resident(self, data: TensorData) -> GpuArray:
+        if isinstance(data, GpuArray) and data.buffer.device is self._device:
+            return data
+        host = np.asarray(data)
+        array = GpuArray(self.allocate(host.nbytes), host.shape, host.dtype)
+        with self._device.in_use():
+            transfers_of(self._device).upload(array.buffer, host)
+        return array
 
     def give_back(self, buffer: Buffer) -> None:
         if buffer.size <= _SPARE_BYTES // 4 and self._spare_bytes + buffer.size <= _SPARE_BYTES:

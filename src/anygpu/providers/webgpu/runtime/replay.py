@@ -63,6 +63,7 @@ class Replay:
         self._status = next((n for n, buffer in enumerate(plan.buffers) if buffer.kind == "status"), None)
         self._variable = [(n, buffer) for n, buffer in enumerate(plan.buffers) if buffer.kind != "weight"]
         self._inputs = [(n, buffer.index) for n, buffer in enumerate(plan.buffers) if buffer.kind == "input"]
+        self._overwriting = [(n, out.overwrites) for n, out in enumerate(plan.outputs) if out.overwrites is not None]
         blocks = [-(-4 * len(d.uniform_steps) // _UNIFORM_ALIGNMENT) * _UNIFORM_ALIGNMENT for d in plan.dispatches]
         self._blocks = list(zip(accumulate(blocks, initial=0), blocks))
         self._uniform = Buffer(device, sum(blocks), UNIFORM | COPY_DST)
@@ -86,9 +87,13 @@ class Replay:
         sizes = self._sizes if self._sizes is not None and self._sizes.symbols == symbols else self._resize(symbols)
         # Outputs are the first buffers of a plan.
         results: list[Any] = [
-            self._memory.array(sizes.shapes[n], self._dtypes[n], sizes.buffer_bytes[n]) if kept else None
-            for n, kept in enumerate(keep)
+            self._memory.array(sizes.shapes[n], self._dtypes[n], sizes.buffer_bytes[n])
+            if kept and output.overwrites is None
+            else None
+            for n, (kept, output) in enumerate(zip(keep, self.plan.outputs))
         ]
+        for n, slot in self._overwriting:
+            results[n] = self._memory.resident(inputs[slot])
         given = {n: result.buffer for n, result in enumerate(results) if result is not None}
         for n, slot in self._inputs:
             data = inputs[slot]

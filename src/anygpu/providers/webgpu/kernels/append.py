@@ -1,0 +1,64 @@
+"""Appending to a cache, and the buffers that a kernel writes beside its result."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from anygpu.graph.dims import Shape, ceil_div, divisible, is_static
+from anygpu.graph.dtypes import DType
+from anygpu.graph.primitives.attention import Append
+from anygpu.graph.primitives.base import Input, Primitive
+from anygpu.graph.tensor import Tensor, node
+from anygpu.providers.webgpu.compiler.kernel import Kernel
+from anygpu.providers.webgpu.compiler.registry import builds, lowers
+from anygpu.providers.webgpu.compiler.target import Target
+
+_THREADS = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Reserved(Primitive):
+    """A buffer that the one kernel that has it as an input writes to. `tag` tells equal ones apart."""
+
+    shape: Shape
+    dtype: DType
+    tag: int = 0
+
+    def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
+        return self.shape, self.dtype
+
+
+@builds(Reserved, epilogue=False)
+def build_reserved(op: Reserved, y: Tensor, kernel: Kernel) -> None:
+    """Nothing to launch."""
+
+
+@dataclass(frozen=True, eq=False)
+class Overwrite(Primitive):
+    """An `Append` whose result is the buffer of its first input."""
+
+
+def has_whole_quads(cache: Tensor) -> bool:
+    return is_static(cache.shape[3:]) and divisible(cache.shape[3], 4) and cache.dtype.itemsize <= 4
+
+
+def slot_of(past: Tensor) -> int:
+    assert isinstance(past.op, Input)
+    return past.op.slot
+
+
+@lowers(Append)
+def lower_append(op: Append, y: Tensor, target: Target) -> Tensor:
+    return node(Overwrite(), *y.inputs) if op.in_place and has_whole_quads(y) else op.expand(*y.inputs)
+
+
+@builds(Overwrite, operands="computed", epilogue=False)
+def build_overwrite(op: Overwrite, y: Tensor, kernel: Kernel) -> None:
+    past, rows, starts = y.inputs
+    count, threads = rows.size // 4, min(_THREADS, kernel.target.limits.invocations)
+    kernel.reader("load_rows", rows, width=4, place=rows.size)
+    kernel.reader("load_start", starts, batch=starts.size)
+    kernel.side_result("cache", y, overwrites=slot_of(past))
+    sizes = {"count": count, "groups": y.shape[1], "rows": rows.shape[2], "length": y.shape[2]}
+    given = {name: kernel.uniform(size) for name, size in sizes.items()}
+    kernel.launch("append", ceil_div(count, threads), label="append", THREADS=threads, QUADS=y.shape[3] // 4, **given)

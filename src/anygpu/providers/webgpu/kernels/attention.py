@@ -1,0 +1,258 @@
+"""Attention: the flash kernel for many queries, and the decode kernel for few, which can also append to the cache."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from anygpu.graph.dims import Dim, Shape, ceil_div, estimate, is_static, maximum, minimum, product, same
+from anygpu.graph.dtypes import FLOAT32, DType
+from anygpu.graph.graph import Graph
+from anygpu.graph.primitives.attention import Append, Attention
+from anygpu.graph.primitives.base import Primitive
+from anygpu.graph.primitives.movement import Broadcast, Slice
+from anygpu.graph.tensor import Tensor, node
+from anygpu.providers.webgpu.compiler import scalars
+from anygpu.providers.webgpu.compiler.kernel import Kernel, Tiled
+from anygpu.providers.webgpu.compiler.registry import builds, lowers
+from anygpu.providers.webgpu.compiler.target import Target
+from anygpu.providers.webgpu.kernels.append import Reserved, has_whole_quads, slot_of
+from anygpu.providers.webgpu.kernels.attention_tiles import COMPACT, Problem, Tile, ranked
+
+_MOST_DECODED_QUERIES = 8
+_MOST_DECODED_QUADS = 64  # of a head
+# A workgroup decodes this many keys in about the time that the dispatch which merges parts would take.
+_DECODED_KEYS = 1024
+_MERGE_THREADS = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Planned(Primitive):
+    """`Attention`, its inputs by name, with its keys in `parts` of `part_keys`. The input `partial` is for merging."""
+
+    attention: Attention
+    names: tuple[str, ...]
+    keys: Dim
+    parts: Dim
+    part_keys: Dim
+
+    def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
+        return self.attention.infer(*inputs)
+
+
+@dataclass(frozen=True, eq=False)
+class Flash(Planned):
+    tile: Tile
+
+
+@dataclass(frozen=True, eq=False)
+class Decode(Planned):
+    """It appends if it has the inputs `start`, `new_k`, `new_v`, `present_k` and `present_v`. Then k and v are pasts."""
+
+    in_place: bool = False
+
+
+def _quads(size: Dim) -> int:
+    return math.ceil(int(size) / 4)
+
+
+def _has_kernel(y: Tensor, target: Target, more_inputs: int = 0) -> bool:
+    # Beside the inputs come the parts, the result and the status.
+    bindable = len(y.inputs) + more_inputs + 3 <= target.limits.storage_buffers
+    return target.uses("attention_kernels") and bindable and not any(same(x.size, 0) for x in y.inputs)
+
+
+def _decodes(y: Tensor, target: Target) -> bool:
+    quads = max(_quads(x.shape[3]) for x in y.inputs[:3])
+    fits = quads <= min(_MOST_DECODED_QUADS, target.limits.invocations) and target.limits.workgroup_bytes >= 12288
+    return fits and estimate(y.shape[1]) <= _MOST_DECODED_QUERIES
+
+
+def _with_partial(y: Tensor, inputs: dict[str, Tensor], parts: Dim) -> dict[str, Tensor]:
+    if same(parts, 1):
+        return inputs
+    return inputs | {"partial": node(Reserved((*y.shape[:3], parts, _quads(y.shape[3]) + 1, 4), FLOAT32))}
+
+
+def _decode(op: Attention, y: Tensor, inputs: dict[str, Tensor], *, in_place: bool = False) -> Tensor:
+    # The parts follow from the length at run time, so that a growing cache never needs another plan.
+    keys = y.inputs[1].shape[2]
+    parts = maximum(ceil_div(keys, _DECODED_KEYS), 1)
+    inputs = _with_partial(y, inputs, parts)
+    return node(Decode(op, tuple(inputs), keys, parts, _DECODED_KEYS, in_place), *inputs.values())
+
+
+@lowers(Attention)
+def lower_attention(op: Attention, y: Tensor, target: Target) -> Tensor:
+    q, k, v = y.inputs[:3]
+    if not _has_kernel(y, target):
+        return op.expand(*y.inputs)
+    if _decodes(y, target):
+        return _decode(op, y, op.named(y.inputs))
+    keys = k.shape[2]
+    problem = Problem(
+        *map(estimate, (q.shape[0] * q.shape[1], q.shape[2], keys)), *(_quads(x.shape[3]) for x in (k, v))
+    )
+    options = ranked(problem, target.limits, target.compute_units)
+    if target.is_software and COMPACT.fits(problem, target.limits):
+        options = [(COMPACT, 1), *options]
+    if not options:
+        return op.expand(*y.inputs)
+    name = "attention {}x{}x{}x{}x{} {}".format(*problem, y.dtype.name)
+    tile, parts = target.choose(name, {f"{tile} k{parts}": (tile, parts) for tile, parts in options})
+    inputs = _with_partial(y, op.named(y.inputs), parts)
+    part_keys = ceil_div(keys, parts * tile.keys) * tile.keys
+    return node(Flash(op, tuple(inputs), keys, parts, part_keys, tile), *inputs.values())
+
+
+def append_while_decoding(graph: Graph, target: Target) -> Graph:
+    """Have the decode kernel do the two appends before it, where only the caller needs their results as well."""
+
+    def can_append(y: Tensor) -> bool:
+        k, v = y.inputs[1:3]
+        if not isinstance(k.op, Append) or not isinstance(v.op, Append) or k is v or k.op.in_place != v.op.in_place:
+            return False
+        private = all(set(graph.users[cache]) <= {y, None} and y.inputs.count(cache) == 1 for cache in (k, v))
+        if not private or k.inputs[2] is not v.inputs[2] or not has_whole_quads(k) or not has_whole_quads(v):
+            return False
+        fits = _has_kernel(y, target, more_inputs=5) and _decodes(y, target)
+        return fits and y.shape[1] == 1 and k.inputs[1].shape[2] == 1 and v.inputs[1].shape[2] == 1
+
+    chosen = {y for y in graph.nodes if isinstance(y.op, Attention) and target.uses("fusion") and can_append(y)}
+    caches = {cache for y in chosen for cache in y.inputs[1:3]}
+    appends: dict[Tensor, Tensor] = {}
+
+    def rule(tensor: Tensor, old: Tensor) -> Tensor | None:
+        if old in caches:
+            present = node(Reserved(tensor.shape, tensor.dtype, len(appends) + 1))
+            appends[present] = tensor
+            return present
+        if old not in chosen or not isinstance(tensor.op, Attention):
+            return None
+        inputs = tensor.op.named(tensor.inputs)
+        for name in ("k", "v"):
+            present, append = inputs[name], appends[inputs[name]]
+            past, rows, inputs["start"] = append.inputs
+            grown = past.pad([0] * 4, [0, 0, present.shape[2] - past.shape[2], 0])
+            inputs |= {name: grown, f"new_{name}": rows, f"present_{name}": present}
+        return _decode(tensor.op, tensor, inputs, in_place=isinstance(append.op, Append) and append.op.in_place)
+
+    return graph.rewrite(rule) if chosen else graph
+
+
+def _score_reader(kernel: Kernel, name: str, x: Tensor, width: int, **axes: Dim | Tiled) -> None:
+    """A reader of x as it broadcasts to the axes of the scores that are given. The others have size 1."""
+    sizes = [axes.get(axis, 1) for axis in ("batch", "head", "query", "key")]
+    shape = tuple(size.size if isinstance(size, Tiled) else size for size in sizes)
+    kernel.reader(f"load_{name}", Tensor(Broadcast(shape), (x,), ()), width=width, **axes)  # type: ignore[arg-type]
+
+
+def _common(op: Planned, y: Tensor, kernel: Kernel, key: Tiled, width: int) -> dict[str, Any]:
+    """Declare the hooks that `attention.wgsl` uses, and give its parameters. `width` keys are scored at once."""
+    given, attention = dict(zip(op.names, y.inputs)), op.attention
+    batch, queries, heads, _ = y.shape
+    q = given["q"]
+    kernel.reader("load_q", q, width=4, batch=batch, head=heads, query=queries, quad=q.shape[3])
+    for name in attention.extras:
+        if name in ("keep", "bias"):
+            _score_reader(kernel, name, given[name], width, batch=batch, head=heads, query=queries, key=key)
+        elif name == "sink":
+            _score_reader(kernel, name, given[name], 1, head=heads)
+        else:
+            _score_reader(kernel, name, given[name], 1, batch=batch, query=queries)
+    if "partial" in given:
+        kernel.array("partial", given["partial"], "vec4<f32>", writable=True)
+    stores = same(op.parts, 1) or not is_static([op.parts])
+    if stores:
+        _writer(y, kernel)
+    return _result_parameters(op, y, kernel) | {
+        "GROUPS": given["k"].shape[1],
+        "DQ": _quads(q.shape[3]),
+        "part_keys": kernel.size(op.part_keys),
+        "extras": attention.extras,
+        "scale": scalars.literal(attention.scale, FLOAT32),
+        "softcap": attention.softcap and scalars.literal(attention.softcap, FLOAT32),
+        "fill": scalars.literal(attention.fill, FLOAT32),
+        "divided": "partial" in given,
+        "stores": stores,
+    }
+
+
+def _writer(y: Tensor, kernel: Kernel) -> None:
+    kernel.writer("store", width=4, batch=y.shape[0], query=y.shape[1], head=y.shape[2], quad=y.shape[3])
+
+
+def _result_parameters(op: Planned, y: Tensor, kernel: Kernel) -> dict[str, Any]:
+    sizes = {"queries": kernel.size(y.shape[1]), "keys": kernel.size(op.keys), "parts": kernel.size(op.parts)}
+    return sizes | {"HEADS": y.shape[2], "EQ": _quads(y.shape[3]), "safe": op.attention.safe}
+
+
+def _merge(op: Planned, y: Tensor, kernel: Kernel) -> None:
+    if "partial" not in op.names:
+        return
+    kernel.array("partial", y.inputs[op.names.index("partial")], "vec4<f32>")
+    _writer(y, kernel)
+    count, threads = product(y.shape[:3]) * _quads(y.shape[3]), min(_MERGE_THREADS, kernel.target.limits.invocations)
+    workgroups = ceil_div(count, threads) * minimum(op.parts - 1, 1)  # a single part has stored its result itself
+    parameters = _result_parameters(op, y, kernel)
+    kernel.launch("attention_merge", workgroups, THREADS=threads, count=kernel.uniform(count), **parameters)
+
+
+def _cache_reader(kernel: Kernel, name: str, x: Tensor, tile: int = 4) -> None:
+    batch, groups, keys, size = x.shape
+    kernel.reader(f"load_{name}", x, width=4, batch=batch, shared_head=groups, key=keys, quad=Tiled(size, tile))
+
+
+@builds(Flash)
+def build_flash(op: Flash, y: Tensor, kernel: Kernel) -> None:
+    (_, k, v, *_), tile = y.inputs, Tile(*op.tile)
+    batch, queries, heads, _ = y.shape
+    _cache_reader(kernel, "k", k)
+    _cache_reader(kernel, "v", v, 4 * tile.query_threads)
+    parameters = _common(op, y, kernel, Tiled(op.keys, tile.keys), 4)
+    row_tiles = ceil_div(queries, tile.rows)
+    kernel.launch(
+        "attention_flash",
+        batch * heads * row_tiles * op.parts,
+        label=f"attention {batch * heads}x{queries}x{op.keys} ({tile})",
+        ROWS=tile.rows,
+        TM=tile.thread_rows,
+        TX=tile.query_threads,
+        UNROLL=math.gcd(tile.unroll, parameters["DQ"]),
+        KEY_UNROLL=math.gcd(tile.unroll, tile.query_threads),
+        row_tiles=kernel.size(row_tiles),
+        **parameters,
+    )
+    _merge(op, y, kernel.another())
+
+
+@builds(Decode, operands="computed")
+def build_decode(op: Decode, y: Tensor, kernel: Kernel) -> None:
+    given, target = dict(zip(op.names, y.inputs)), kernel.target
+    appends = "start" in given
+    for name in ("k", "v"):
+        if not op.in_place:
+            _cache_reader(kernel, name, given[name])
+        if appends:
+            batch, groups, _, size = (present := given[f"present_{name}"]).shape
+            rows = given[f"new_{name}"]
+            first = Tensor(Slice((0,) * 4, (1,) * 4, (batch, groups, 1, size)), (rows,), ())
+            kernel.reader(f"load_new_{name}", first, width=4, batch=batch, shared_head=groups, quad=size)
+            kernel.side_result(f"present_{name}", present, overwrites=slot_of(given[name]) if op.in_place else None)
+    if appends:
+        kernel.reader("load_start", given["start"], batch=y.shape[0])
+    parameters = _common(op, y, kernel, Tiled(op.keys, 1), 1)
+    threads = min(target.limits.invocations, 32 if target.is_software else 256)
+    slices = max(min(threads // parameters["EQ"], 32), 1)
+    kernel.launch(
+        "attention_decode",
+        product(y.shape[:3]) * op.parts,
+        label="attention (decode and append)" if appends else "attention (decode)",
+        SLICES=slices,
+        EACH=min(parameters["EQ"], 4 if target.is_software else 16),
+        appends=appends,
+        in_place=op.in_place,
+        **parameters,
+    )
+    _merge(op, y, kernel.another())

@@ -1,0 +1,80 @@
+{# What the attention kernels share. A query's running softmax is its greatest score so far, `peak`, the `total` of
+   exp(score - peak), and the `sum` of the values times those. Keys may be divided into parts, each with a workgroup
+   of its own: these leave their state in `partial`, and `attention_merge.wgsl` finishes. #}
+
+{# Defines `masked(product, batch, head, query, key)`, for one score or for a quad of keys. #}
+{% macro scoring(type) %}
+fn masked(product: {{ type }}, batch: u32, head: u32, query: u32, key: u32) -> {{ type }} {
+  var score = product * {{ scale }};
+{% if softcap %}
+  score /= {{ softcap }};
+  {% if type == "f32" %}
+  score = f32_tanh(score) * {{ softcap }};
+  {% else %}
+  score = vec4(f32_tanh(score.x), f32_tanh(score.y), f32_tanh(score.z), f32_tanh(score.w)) * {{ softcap }};
+  {% endif %}
+{% endif %}
+{% if "keep" in extras %}
+  score = select({{ type }}({{ fill }}), score, load_keep(batch, head, query, key));
+{% endif %}
+{% if "bias" in extras %}
+  score += load_bias(batch, head, query, key);
+{% endif %}
+  return score;
+}
+
+// The keys that a query sees in one part, as a first and a stop.
+fn visible(batch: u32, query: u32, part: u32) -> vec2<u32> {
+  var span = vec2(part * {{ part_keys }}, min((part + 1u) * {{ part_keys }}, {{ keys }}));
+{% if "first" in extras %}
+  span.x = max(span.x, u32(max(load_first(batch, query), 0)));
+{% endif %}
+{% if "stop" in extras %}
+  span.y = min(span.y, u32(max(load_stop(batch, query), 0)));
+{% endif %}
+  return span;
+}
+
+// A peak and a total before any key. The peak is finite, so that -inf less it is not NaN.
+fn initial(head: u32, has_sink: bool) -> vec2<f32> {
+  let lowest = -3.4028234e38;
+{% if "sink" in extras %}
+  let peak = max(load_sink(head), lowest);
+  return vec2(peak, select(0.0, exp(load_sink(head) - peak), has_sink));
+{% else %}
+  return vec2(lowest, 0.0);
+{% endif %}
+}
+{% endmacro %}
+
+{% macro normalized(sum, total) -%}
+select({{ sum }} * (1.0 / {{ total }}), vec4({{ "0.0" if safe else "select(0.0, f32_nan(), %s > 0u)" % keys }}), {{ total }} == 0.0)
+{%- endmacro %}
+
+{# Where a part's quads start in `partial`. Its peak and total follow them. #}
+{% macro partial_start(part) -%}
+(((batch * {{ queries }} + query) * {{ HEADS }}u + head) * {{ parts }} + {{ part }}) * {{ EQ + 1 }}u
+{%- endmacro %}
+
+{% macro finishing() %}
+fn finish(batch: u32, query: u32, head: u32, part: u32, quad: u32, sum: vec4<f32>, peak: f32, total: f32) {
+  if query >= {{ queries }} || quad >= {{ EQ }}u { return; }
+{% if divided %}
+  if {{ parts }} > 1u {
+    let start = {{ partial_start("part") }};
+    partial[start + quad] = sum;
+    if quad == 0u { partial[start + {{ EQ }}u] = vec4(peak, total, 0.0, 0.0); }
+    return;
+  }
+{% endif %}
+{% if stores %}
+  store(batch, query, head, quad, {{ normalized("sum", "total") }});
+{% endif %}
+}
+{% endmacro %}
+
+{% macro dot_add() %}
+fn dot_add(a: vec4<f32>, b: vec4<f32>, sum: f32) -> f32 {
+  return fma(a.x, b.x, fma(a.y, b.y, fma(a.z, b.z, fma(a.w, b.w, sum))));
+}
+{% endmacro %}

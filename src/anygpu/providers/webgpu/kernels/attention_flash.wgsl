@@ -1,0 +1,166 @@
+{# A workgroup takes ROWS queries of one head through their keys, 4 * TX keys at a time, and never stores more scores
+   than that. A thread has TM of the queries. For each it computes a quad of scores and NE quads of the result, both
+   as register tiles; between the two, the TX threads of a query exchange their peaks and weights.
+
+   Keys and values take turns in one tile, and each is fetched into registers while the other is in use. #}
+{% from "common.wgsl" import entry with context %}
+{% from "attention.wgsl" import dot_add, finishing, scoring with context %}
+{% set TY, KEYS, NE, PACKS = ROWS // TM, 4 * TX, (EQ + TX - 1) // TX, (TM + 3) // 4 %}
+{% set THREADS, VQ = TX * TY, NE * TX %}
+{% set PITCH, WEIGHT_PITCH = DQ + 1 - DQ % 2, TX + (TX >= 8) %}
+var<workgroup> query_tile: array<vec4<f32>, {{ ROWS * PITCH }}>;
+var<workgroup> tile: array<vec4<f32>, {{ KEYS * [PITCH, VQ] | max }}>;
+var<workgroup> weights: array<vec4<f32>, {{ ROWS * WEIGHT_PITCH }}>;
+var<workgroup> exchange: array<vec4<f32>, {{ THREADS * PACKS }}>;
+var<workgroup> shared_span: vec2<u32>;
+{{ dot_add() }}
+{{ scoring("vec4<f32>") }}
+{{ finishing() }}
+
+{# Runs the caller's lines with `row` and `quad` for each of this thread's places in a tile. Surplus threads of the
+   last round repeat a place, and `mine` is false for them. #}
+{% macro each_place(rows, quads) %}
+  {% for first in range(0, rows * quads, THREADS) %}
+  {
+    let mine = {{ "true" if first + THREADS <= rows * quads else "thread < %du" % (rows * quads - first) }};
+    let place = select(0u, thread + {{ first }}u, mine);
+    let row = place / {{ quads }}u;
+    let quad = place % {{ quads }}u;
+    {{ caller(loop.index0) | trim }}
+  }
+  {% endfor %}
+{% endmacro %}
+
+{% macro fetch_keys(start) %}
+  {% call(n) each_place(KEYS, DQ) %} fetched{{ n }} = load_k(batch, shared_head, min({{ start }} + row, span.y - 1u), quad); {% endcall %}
+{% endmacro %}
+
+{# Gives each thread `name`0, `name`1...: the combination, for each of its queries, of the query's threads' `value`. #}
+{% macro across_threads(name, value, combine) %}
+  {% for pack in range(PACKS) %}
+    exchange[thread + {{ pack * THREADS }}u] = vec4({% for i in range(4) %}{{ value }}{{ [4 * pack + i, TM - 1] | min }}, {% endfor %});
+  {% endfor %}
+    workgroupBarrier();
+  {% for pack in range(PACKS) %}
+    var {{ name }}_pack{{ pack }} = exchange[thread - tx + {{ pack * THREADS }}u];
+    {% for other in range(1, TX) %}
+    { let a = {{ name }}_pack{{ pack }}; let b = exchange[thread - tx + {{ pack * THREADS + other }}u]; {{ name }}_pack{{ pack }} = {{ combine }}; }
+    {% endfor %}
+  {% endfor %}
+  {% for i in range(TM) %}
+    let {{ name }}{{ i }} = {{ name }}_pack{{ i // 4 }}[{{ i % 4 }}];
+  {% endfor %}
+{% endmacro %}
+
+{{ entry(THREADS) }}
+  let part = group % {{ parts }};
+  let first_query = group / {{ parts }} % {{ row_tiles }} * {{ ROWS }}u;
+  let head = group / {{ parts }} / {{ row_tiles }} % {{ HEADS }}u;
+  let batch = group / {{ parts }} / {{ row_tiles }} / {{ HEADS }}u;
+  let shared_head = head / {{ HEADS // GROUPS }}u;
+  let tx = thread % {{ TX }}u;
+  let ty = thread / {{ TX }}u;
+  let start_state = initial(head, part == 0u && tx == 0u);
+{% for i in range(TM) %}
+  let query{{ i }} = min(first_query + ty + {{ i * TY }}u, {{ queries }} - 1u);
+  let span{{ i }} = visible(batch, query{{ i }}, part);
+  var peak{{ i }} = start_state.x;
+  var total{{ i }} = start_state.y;
+  {% for j in range(NE) %} var sum{{ i }}_{{ j }} = vec4<f32>();{% endfor %}
+
+{% endfor %}
+
+{% if "first" in extras or "stop" in extras %}
+  // Keys that none of the queries sees are skipped: half of all, if attention is causal.
+  if thread == 0u {
+    var all_seen = vec2(0x7fffffffu, 0u);
+    for (var query = first_query; query < min(first_query + {{ ROWS }}u, {{ queries }}); query++) {
+      let seen = visible(batch, query, part);
+      all_seen = vec2(min(all_seen.x, seen.x), max(all_seen.y, seen.y));
+    }
+    shared_span = all_seen;
+  }
+  let span = workgroupUniformLoad(&shared_span);
+{% else %}
+  let span = visible(batch, 0u, part);
+{% endif %}
+  let first_key = span.x / {{ KEYS }}u * {{ KEYS }}u;
+{% for n in range((KEYS * [DQ, VQ] | max + THREADS - 1) // THREADS) %}
+  var fetched{{ n }}: vec4<f32>;
+{% endfor %}
+  if first_key < span.y { {{ fetch_keys("first_key") }} }
+  {% call(n) each_place(ROWS, DQ) %}
+    if mine { query_tile[row * {{ PITCH }}u + quad] = load_q(batch, head, min(first_query + row, {{ queries }} - 1u), quad); }
+  {% endcall %}
+
+  for (var start = first_key; start < span.y; start += {{ KEYS }}u) {
+    // A thread's four keys lie TX rows apart, so that neighbouring threads read different banks.
+  {% call(n) each_place(KEYS, DQ) %} if mine { tile[(row % 4u * {{ TX }}u + row / 4u) * {{ PITCH }}u + quad] = fetched{{ n }}; } {% endcall %}
+    workgroupBarrier();
+  {% call(n) each_place(KEYS, VQ) %} fetched{{ n }} = load_v(batch, shared_head, min(start + row, span.y - 1u), quad); {% endcall %}
+
+  {% for i in range(TM) %} var scores{{ i }} = vec4<f32>();{% endfor %}
+
+    for (var first_quad = 0u; first_quad < {{ DQ }}u; first_quad += {{ UNROLL }}u) {
+  {% for quad in range(UNROLL) %}
+      {
+    {% for c in range(4) %}
+        let k{{ c }} = tile[tx * {{ PITCH }}u + first_quad + {{ c * TX * PITCH + quad }}u];
+    {% endfor %}
+    {% for i in range(TM) %}
+        let q{{ i }} = query_tile[ty * {{ PITCH }}u + first_quad + {{ i * TY * PITCH + quad }}u];
+        scores{{ i }} = vec4({% for c in range(4) %}dot_add(q{{ i }}, k{{ c }}, scores{{ i }}[{{ c }}]), {% endfor %});
+    {% endfor %}
+      }
+  {% endfor %}
+    }
+
+    let own_keys = start + 4u * tx + vec4(0u, 1u, 2u, 3u);
+  {% for i in range(TM) %}
+    scores{{ i }} = select(
+      vec4(-f32_infinity()),
+      masked(scores{{ i }}, batch, head, query{{ i }}, start / 4u + tx),
+      {{ "(own_keys >= vec4(span%d.x)) &" % i if "first" in extras }} (own_keys < vec4(span{{ i }}.y)),
+    );
+    let own_peak{{ i }} = max(max(max(scores{{ i }}.x, scores{{ i }}.y), max(scores{{ i }}.z, scores{{ i }}.w)), peak{{ i }});
+  {% endfor %}
+    {{ across_threads("higher", "own_peak", "max(a, b)") }}
+  {% for i in range(TM) %}
+    let fading{{ i }} = exp(peak{{ i }} - higher{{ i }});
+    let weights{{ i }} = exp(scores{{ i }} - higher{{ i }});
+    weights[(ty + {{ i * TY }}u) * {{ WEIGHT_PITCH }}u + tx] = weights{{ i }};
+    peak{{ i }} = higher{{ i }};
+    total{{ i }} = total{{ i }} * fading{{ i }} + dot(weights{{ i }}, vec4(1.0));
+    {% for j in range(NE) %} sum{{ i }}_{{ j }} *= fading{{ i }};{% endfor %}
+
+  {% endfor %}
+  {% call(n) each_place(KEYS, VQ) %} if mine { tile[place] = fetched{{ n }}; } {% endcall %}
+    workgroupBarrier();
+    if start + {{ KEYS }}u < span.y { {{ fetch_keys("start + %du" % KEYS) }} }
+
+    for (var first_quad = 0u; first_quad < {{ TX }}u; first_quad += {{ KEY_UNROLL }}u) {
+  {% for quad in range(KEY_UNROLL) %}
+      {
+    {% for i in range(TM) %}
+        let w{{ i }} = weights[ty * {{ WEIGHT_PITCH }}u + first_quad + {{ i * TY * WEIGHT_PITCH + quad }}u];
+    {% endfor %}
+    {% for c in range(4) %}
+      {% for j in range(NE) %}
+        let v{{ c }}_{{ j }} = tile[first_quad * {{ 4 * VQ }}u + tx + {{ (4 * quad + c) * VQ + j * TX }}u];
+       {% for i in range(TM) %} sum{{ i }}_{{ j }} += w{{ i }}[{{ c }}] * v{{ c }}_{{ j }};{% endfor %}
+
+      {% endfor %}
+    {% endfor %}
+      }
+  {% endfor %}
+    }
+    workgroupBarrier();
+  }
+
+  {{ across_threads("whole", "total", "a + b") }}
+{% for i in range(TM) %}
+  {% for j in range(NE) %}
+  finish(batch, first_query + ty + {{ i * TY }}u, head, part, tx + {{ j * TX }}u, sum{{ i }}_{{ j }}, peak{{ i }}, whole{{ i }});
+  {% endfor %}
+{% endfor %}
+}

@@ -1,0 +1,86 @@
+"""The shapes that the flash attention kernel can take, and which to use."""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+from anygpu.providers.webgpu.compiler.target import Limits
+
+
+class Problem(NamedTuple):
+    matrices: int  # batch times heads
+    queries: int
+    keys: int
+    depth_quads: int
+    value_quads: int
+
+
+class Tile(NamedTuple):
+    """See `attention_flash.wgsl`. A step takes four keys for each of a query's threads."""
+
+    rows: int
+    thread_rows: int
+    query_threads: int
+    unroll: int = 2
+
+    def __str__(self) -> str:
+        return f"{self.rows}x{self.keys} t{self.thread_rows} u{self.unroll}"
+
+    @property
+    def keys(self) -> int:
+        return 4 * self.query_threads
+
+    @property
+    def threads(self) -> int:
+        return self.rows // self.thread_rows * self.query_threads
+
+    def result_quads(self, problem: Problem) -> int:
+        """Of each query, in one thread."""
+        return math.ceil(problem.value_quads / self.query_threads)
+
+    def fits(self, problem: Problem, limits: Limits) -> bool:
+        pitch, width = problem.depth_quads | 1, self.result_quads(problem) * self.query_threads
+        weights = self.rows * (self.query_threads + (self.query_threads >= 8))
+        exchange = self.threads * math.ceil(self.thread_rows / 4)
+        quads = self.rows * pitch + self.keys * max(pitch, width) + weights + exchange + 1
+        in_registers = self.thread_rows * self.result_quads(problem) + self.keys * max(pitch, width) // self.threads
+        return 16 * quads <= limits.workgroup_bytes and self.threads <= limits.invocations and in_registers <= 36
+
+
+# A software adapter takes seconds to compile a large tile, and runs it no faster.
+COMPACT = Tile(16, 2, 4, 1)
+TILES = (
+    Tile(64, 8, 8),
+    Tile(64, 4, 8),
+    Tile(128, 8, 8),
+    Tile(32, 4, 16),
+    Tile(32, 4, 8),
+    Tile(32, 2, 8),
+    Tile(16, 2, 16),
+    Tile(16, 1, 16),
+    Tile(16, 2, 8),
+    Tile(16, 1, 8),
+    Tile(32, 4, 4),
+    Tile(16, 1, 4),
+    Tile(8, 1, 4),
+)
+_PARTS = (1, 2, 3, 4, 6, 8)
+
+
+def cost(problem: Problem, tile: Tile, parts: int, compute_units: int) -> float:
+    groups = problem.matrices * math.ceil(problem.queries / tile.rows) * parts
+    steps = math.ceil(problem.keys / parts / tile.keys)
+    rows, result_quads = tile.thread_rows, tile.result_quads(problem)
+    loads = problem.depth_quads * (rows + 4) + tile.query_threads * (rows + 4 * result_quads)
+    work = loads * 3 * tile.threads / 32
+    return steps * max(work * math.ceil(groups / compute_units), 1000 + 16 * loads) + 8000 * (parts > 1)
+
+
+@lru_cache(maxsize=1024)
+def ranked(problem: Problem, limits: Limits, compute_units: int) -> list[tuple[Tile, int]]:
+    """Tiles, each with a number of parts that the keys are divided into."""
+    tiles = [tile for tile in TILES if tile.fits(problem, limits)]
+    found = [(tile, parts) for tile in tiles for parts in _PARTS if parts == 1 or problem.keys >= 2 * parts * tile.keys]
+    return sorted(found, key=lambda candidate: cost(problem, *candidate, compute_units))
