@@ -79,7 +79,7 @@ def _half(x: Tensor, start: int) -> Tensor:
 
 
 def _field(x: Tensor, first: Tensor | int, bits: int) -> Tensor:
-    return x.apply("shift_right", first) & (2**bits - 1)
+    return x.apply("shift_right", first) & ((1 << bits) - 1)
 
 
 def _fields(x: Tensor, bits: int, count: int) -> Tensor:

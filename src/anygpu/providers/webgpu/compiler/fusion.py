@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from anygpu.graph.dims import same_shape
+from anygpu.graph.dims import same, same_shape
 from anygpu.graph.graph import Graph
 from anygpu.graph.primitives.base import Constant, Input
 from anygpu.graph.primitives.elementwise import Bitcast, Cast, Elementwise
@@ -65,7 +65,8 @@ def _is_kernel(tensor: Tensor) -> bool:
 def _is_view(tensor: Tensor) -> bool:
     """Cheap enough to repeat wherever it is read."""
     widens = isinstance(tensor.op, Cast) and tensor.dtype.itemsize > tensor.inputs[0].dtype.itemsize
-    return widens or isinstance(tensor.op, View | Pad) or type(tensor.op) in REPEATABLE or not tensor.inputs
+    one_number = isinstance(tensor.op, Elementwise | Cast) and same(tensor.size, 1)
+    return widens or one_number or isinstance(tensor.op, View | Pad) or type(tensor.op) in REPEATABLE or not tensor.inputs
 
 
 def _epilogue_candidates(graph: Graph) -> set[Tensor]:

@@ -40,7 +40,12 @@ def broadcast_load(f: Function, x: Tensor, at: At) -> str:
 
 @generates(Constant)
 def constant(op: Constant, y: Tensor, f: Function, at: At) -> str:
-    """Only a single number comes here; larger constants are stored."""
+    """Only a single number comes here; larger constants are stored.
+
+    A float with many digits, such as a layer's scale, is kept out of the source so that layers share shaders.
+    """
+    if y.dtype == FLOAT32 and np.isfinite(y.item) and (bits := int(np.float32(y.item).view(UINT32))) % 2**20:
+        return f"bitcast<f32>({f.kernel.uniform(bits)})"
     return scalars.literal(y.item, y.dtype)
 
 

@@ -166,7 +166,7 @@ def build_packed_matvec(op: PackedMatVec, y: Tensor, kernel: Kernel) -> None:
     shares = _shares(panels * estimate(rows), word_count, kernel.target)
     name = f"matvec {estimate(rows)}x{op.columns}x{depth} {op.bits} bits"
     share = kernel.target.choose(name, {f"q{share.quads} s{share.slices}": share for share in shares})
-    steps = ceil_div(word_count, share.slices)
+    steps = int(ceil_div(word_count, share.slices))
     unroll = next(count for count in (4, 3, 2, 1) if steps % count == 0 and count * share.quads <= 8)
 
     along_depth = Tiled(depth, steps * share.slices * per_word)
