@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+import numpy as np
+
 from anygpu.graph.dims import FormulaWriter, same
 from anygpu.graph.graph import Graph, reachable, respelled
 from anygpu.graph.primitives.base import Constant, Input
@@ -14,11 +16,11 @@ from anygpu.graph.rewrites.layout import to_channels_last
 from anygpu.graph.rewrites.merge_products import merge_products
 from anygpu.graph.rewrites.quantized_products import without_dequantize
 from anygpu.graph.symbols import Assumptions
-from anygpu.graph.tensor import Tensor
+from anygpu.graph.tensor import Tensor, constant
 from anygpu.graph.weights import Weight
 from anygpu.providers.webgpu import kernels
 from anygpu.providers.webgpu.compiler import generators, scalars  # noqa: F401  (importing registers them)
-from anygpu.providers.webgpu.compiler.fusion import Group, fuse
+from anygpu.providers.webgpu.compiler.fusion import Group, fuse, is_given
 from anygpu.providers.webgpu.compiler.kernel import Assembly, Kernel
 from anygpu.providers.webgpu.compiler.memory import assign_scratch
 from anygpu.providers.webgpu.compiler.plan import Buffer, Dispatch, Output, Plan, Shader
@@ -65,6 +67,8 @@ def compile_graph(graph: Graph, target: Target, symbols: list[int]) -> Compiled:
 def lower(graph: Graph, target: Target) -> Graph:
     def spell(tensor: Tensor) -> Tensor | None:
         op = tensor.op
+        if tensor.inputs and _is_empty(tensor):  # so that no kernel has to cope with it
+            return constant(np.empty(0, tensor.dtype)).reshape(tensor.shape) if not isinstance(op, Reshape) else None
         if tensor.inputs and refusal(tensor) is not None:
             return op.expand(*tensor.inputs)
         return LOWERINGS[type(op)](op, tensor, target) if type(op) in LOWERINGS else None
@@ -78,9 +82,13 @@ def lower(graph: Graph, target: Target) -> Graph:
     return graph.rewrite(lambda tensor, _: respelled(tensor, spell))
 
 
+def _is_empty(tensor: Tensor) -> bool:
+    return any(same(size, 0) for size in tensor.shape)
+
+
 def _build(assembly: Assembly, group: Group) -> None:
     kernel = Kernel(assembly, group)
-    if any(same(size, 0) for size in group.root.shape):  # a kernel's source would divide by 0
+    if _is_empty(group.root) or is_given(group.root):
         assembly.storage(group.root)
     elif group.anchor is None:
         build_map(group.root, kernel)
