@@ -45,7 +45,7 @@ def install_packages(slow):
 
 def has_gpu():
     listing = subprocess.run([PYTHON, "-m", "anygpu", "devices", "--json"], capture_output=True, text=True).stdout
-    return any(not adapter["software"] for adapter in json.loads(listing or "[]"))
+    return any(adapter["kind"] != "software" for adapter in json.loads(listing or "[]"))
 
 
 def from_conda_forge(name, *specs):

@@ -12,6 +12,11 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from anygpu.providers.activity import recording
+
+_CATEGORIES = {"compile": "Session", "read-back": "Session"}
+_GPU_ROW = 0
+
 
 class Profiler:
     def __init__(self, prefix: str) -> None:
@@ -23,8 +28,14 @@ class Profiler:
     @contextmanager
     def span(self, name: str) -> Iterator[None]:
         start = time.perf_counter()
-        yield
-        self._add("Session", name, start, time.perf_counter() - start, threading.get_native_id(), {})
+        with recording(timed=True) as activity:
+            yield
+        thread = threading.get_native_id()
+        self._add("Session", name, start, time.perf_counter() - start, thread, {})
+        for work in activity.work:
+            row = _GPU_ROW if work.kind == "dispatch" else thread
+            details = {"kind": work.kind, "nodes": work.nodes}
+            self._add(_CATEGORIES.get(work.kind, "Node"), work.label, work.start, work.seconds, row, details)
 
     def write(self) -> str:
         self._path.write_text(json.dumps(self.events), encoding="utf-8")

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from anygpu.api.binding import IOBinding
+from anygpu.api.explanation import Explanation, explanation
 from anygpu.api.feeds import checked_feed, unboxed
 from anygpu.api.options import RunOptions, SessionOptions, cpu_fallback_disabled
 from anygpu.api.profiling import Profiler
@@ -26,6 +27,7 @@ from anygpu.frontend.host import Host, Value
 from anygpu.frontend.interpreter import Context
 from anygpu.frontend.loading import ModelSource, load_model
 from anygpu.frontend.model import Model, ModelMetadata, ValueType
+from anygpu.providers.activity import recording
 
 
 @dataclass(frozen=True)
@@ -178,6 +180,15 @@ class InferenceSession:
                 traceback.print_exc()  # the executor would hide it
 
         self._worker.submit(work)
+
+    def explain(self, input_feed: Mapping[str, Any]) -> Explanation:
+        """Run the model on this feed, and report what ran where."""
+        program, arguments = self._prepare(None, input_feed)
+        program.run(arguments)  # so that the recorded run is only a replay
+        with recording(timed=False) as activity:
+            results = program.run(arguments)
+        inputs = zip(self.get_inputs(), map(input_feed.get, self._required))
+        return explanation(self._placer.providers[0], activity, inputs, zip(self.get_outputs(), results))
 
     def end_profiling(self) -> str:
         """Write the Chrome trace, and return its path: empty unless the session was profiling."""

@@ -8,14 +8,16 @@ import warnings
 from collections.abc import Sequence
 
 from anygpu import __version__
-from anygpu.cli import check, devices, execute, run
+from anygpu.cli import bench, check, devices, execute, explain, run
 from anygpu.errors import AnyGpuError
 
 _COMMANDS = {
     "run": run,
     "devices": devices,
     "exec": execute,
+    "explain": explain,
     "check": check,
+    "bench": bench,
 }
 _INTERRUPTED = 130
 

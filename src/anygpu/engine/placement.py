@@ -14,6 +14,7 @@ from anygpu.graph.primitives.base import Constant, Input, Symbolic
 from anygpu.graph.rewrites import optimize
 from anygpu.graph.rewrites.in_place import append_in_place
 from anygpu.graph.tensor import Tensor
+from anygpu.providers.activity import active_activity
 from anygpu.providers.base import Executable, Provider, TensorData
 from anygpu.providers.cpu import CpuProvider
 
@@ -39,6 +40,8 @@ class Segment:
     refusals: dict[Tensor, str] = field(default_factory=dict)  # why a node is not on the first provider
 
     def run(self, symbols: list[int], inputs: Mapping[int, TensorData], keep: Sequence[bool]) -> list[TensorData]:
+        if self.refusals and (activity := active_activity()):
+            activity.reasons |= {str(node): why for tensor, why in self.refusals.items() for node in tensor.origins}
         if len(self.parts) == 1 and self.parts[0].slots == self.outputs:
             return self.parts[0].executable.run(symbols, inputs, keep)
         values = dict(inputs)

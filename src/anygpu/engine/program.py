@@ -10,6 +10,7 @@ from anygpu.engine.tracer import Tracer
 from anygpu.engine.values import structure
 from anygpu.frontend.host import Data, Traceable
 from anygpu.graph.scope import Scope, building
+from anygpu.providers.activity import noted
 
 
 class Program:
@@ -48,7 +49,7 @@ class Program:
                 if isinstance(step.action, Finish):
                     return state.results
             state = _start(arguments, keep)
-            with building(Scope()):
+            with building(Scope()), noted("compile", "trace"):
                 Tracer(self, root, state).run(arguments)
             self.traces += 1
             return state.results

@@ -23,6 +23,7 @@ from anygpu.graph.primitives.base import Constant, Input, Symbolic
 from anygpu.graph.scope import active_scope
 from anygpu.graph.symbols import Symbols
 from anygpu.graph.tensor import Tensor, node
+from anygpu.providers.activity import noted
 
 if TYPE_CHECKING:
     from anygpu.engine.program import Program
@@ -99,7 +100,8 @@ class Tracer:
         origins = active_scope().origins
         place = ", ".join(map(str, origins))
         if computes:
-            self._program.placer.require_host(place, "it has no GPU form for these inputs")
+            self._program.placer.require_host(place, why := "it has no GPU form for these inputs")
+            function = noted("cpu", "call", origins, why)(function)
         self._materialize(list(leaves(arguments)), fetch=computes)
         self._take(origins, lambda: Call(function, map_leaves(self._slots.__getitem__, arguments), place))
         int(self._symbol("structure", is_size=False))

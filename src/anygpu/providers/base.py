@@ -59,6 +59,10 @@ class Provider(ABC):
         """`data` where runs can read it without a transfer: itself, if it is there already."""
         return np.asarray(data)
 
+    def memory_use(self) -> dict[str, int]:
+        """The bytes that this session holds on a device, by what they are for."""
+        return {}
+
 
 def check_option_names(provider: str, given: Collection[str], known: Collection[str], what: str = "option") -> None:
     for name in given:

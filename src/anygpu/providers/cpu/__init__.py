@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from anygpu.graph.graph import Graph
 from anygpu.graph.primitives.base import Constant, Input
 from anygpu.graph.tensor import Tensor
 from anygpu.graph.weights import Weight
+from anygpu.providers.activity import active_activity
 from anygpu.providers.base import Executable, Provider, TensorData
 
 
@@ -66,7 +68,9 @@ class _Interpreter(Executable):
             tensor: inputs[slot] if self._graph.users[tensor] == [None] else np.asarray(inputs[slot])
             for slot, tensor in self._graph.inputs.items()
         }
+        activity = active_activity()
         for tensor in self._nodes:
+            start = time.perf_counter() if activity else 0
             try:
                 operands = [values[source] for source in tensor.inputs]
                 values[tensor] = compute(tensor.op.map_expressions(resolve), operands, tensor.dtype)
@@ -74,6 +78,8 @@ class _Interpreter(Executable):
                 raise type(error)(f"{_place(tensor)}: {error}") from None
             except MemoryError as error:
                 raise EPFail(f"{_place(tensor)}: out of host memory: {error}") from None
+            if activity:
+                activity.finished("cpu", tensor.op.name, tensor.origins, start)
             for source in self._freed[tensor]:
                 del values[source]
         # A result may be a view of a weight or of a feed.

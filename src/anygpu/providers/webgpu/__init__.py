@@ -28,4 +28,4 @@ def open_provider(given: Mapping[str, Any], *, hardware_only: bool = False) -> P
     options = Options.parse(given)
     adapter = choose_adapter(options.binding, options.adapter, low_power=options.low_power, hardware_only=hardware_only)
     device = open_device(adapter)
-    return WebGpuProvider(device, options.applied_to(device.target))
+    return WebGpuProvider(device, options.applied_to(device.target), options.forced_to_cpu)

@@ -16,7 +16,15 @@ _CHOICES = {
     "powerPreference": ("high-performance", "low-power"),
     "binding": ("dawn", "wgpu"),
 }
-NAMES = (*_CHOICES, "adapter", "disableFastPaths")
+NAMES = (*_CHOICES, "adapter", "disableFastPaths", "forceCpuNodeNames")
+# onnxruntime's, for machinery that anygpu does not have or always has on. They are accepted, and have no effect.
+IGNORED = (
+    "enableGraphCapture",
+    "enableInt64",
+    "validationMode",
+    "maxStorageBufferBindingSize",
+    *(f"{kind}BufferCacheMode" for kind in ("default", "storage", "uniform", "queryResolve")),
+)
 
 
 @dataclass(frozen=True)
@@ -26,22 +34,25 @@ class Options:
     binding: str | None
     adapter: str | None
     disabled: frozenset[str]
+    forced_to_cpu: frozenset[str]
 
     @staticmethod
     def parse(given: Mapping[str, Any]) -> Options:
-        check_option_names(NAME, given, NAMES)
+        check_option_names(NAME, [name for name in given if name not in IGNORED], NAMES)
         for name, choices in _CHOICES.items():
             if name in given and given[name] not in choices:
                 raise InvalidArgument(f"{name} is {' or '.join(choices)}, not {given[name]!r}")
         paths = given.get("disableFastPaths", ())
         disabled = frozenset(paths.replace(",", " ").split() if isinstance(paths, str) else paths)
         check_option_names(NAME, sorted(disabled), FAST_PATHS, "fast path")
+        nodes = given.get("forceCpuNodeNames", ())
         return Options(
             channels_last=given.get("preferredLayout") != "NCHW",
             low_power=given.get("powerPreference") == "low-power",
             binding=given.get("binding"),
             adapter=str(given["adapter"]) if "adapter" in given else None,
             disabled=disabled,
+            forced_to_cpu=frozenset(nodes.splitlines() if isinstance(nodes, str) else nodes),
         )
 
     def applied_to(self, target: Target) -> Target:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 
 from anygpu.graph.formulas import holds
 from anygpu.graph.graph import Graph
 from anygpu.graph.tensor import Tensor
+from anygpu.providers.activity import active_activity, noted
 from anygpu.providers.base import Executable, Provider, TensorData
 from anygpu.providers.webgpu import NAME
 from anygpu.providers.webgpu.compiler.compile import compile_graph, refusal
 from anygpu.providers.webgpu.compiler.plan import Dispatch, Plan
 from anygpu.providers.webgpu.compiler.target import Target
+from anygpu.providers.webgpu.report import note_replay
 from anygpu.providers.webgpu.runtime.device import Device
 from anygpu.providers.webgpu.runtime.memory import Memory
 from anygpu.providers.webgpu.runtime.profile import time_passes
@@ -23,7 +25,8 @@ _MOST_PLANS = 16  # of one graph
 class WebGpuProvider(Provider):
     name = NAME
 
-    def __init__(self, device: Device, target: Target) -> None:
+    def __init__(self, device: Device, target: Target, forced_to_cpu: Set[str] = frozenset()) -> None:
+        self._forced_to_cpu = forced_to_cpu
         self.device = device
         self.target = target
         self.memory = Memory(device, target.limits.binding_bytes)
@@ -32,6 +35,8 @@ class WebGpuProvider(Provider):
         self.on_timed: Callable[[list[tuple[Dispatch, float]]], None] | None = None
 
     def refusal(self, tensor: Tensor) -> str | None:
+        if any(origin.name in self._forced_to_cpu for origin in tensor.origins):
+            return "it is named in forceCpuNodeNames"
         return refusal(tensor)
 
     def compile(self, graph: Graph) -> Executable:
@@ -42,6 +47,9 @@ class WebGpuProvider(Provider):
 
     def describe(self) -> str:
         return str(self.device.adapter)
+
+    def memory_use(self) -> dict[str, int]:
+        return self.memory.use()
 
 
 class Plans(Executable):
@@ -67,8 +75,11 @@ class Plans(Executable):
                 commands = replay.recording.commands
                 seconds = time_passes(provider.device, [[command] for command in commands])
                 provider.on_timed([(replay.plan.dispatches[c[0]], took) for c, took in zip(commands, seconds)])
+            if activity := active_activity():
+                note_replay(activity, replay, results)
             return results
 
+    @noted("compile", "plan")
     def _compile(self, symbols: list[int]) -> Replay:
         provider = self._provider
         compiled = compile_graph(self._graph, provider.target, list(symbols))

@@ -15,6 +15,7 @@ from anygpu.graph.dims import FormulaWriter
 from anygpu.graph.graph import Graph
 from anygpu.graph.primitives.movement import CheckIndex
 from anygpu.graph.tensor import Tensor
+from anygpu.providers.activity import noted
 from anygpu.providers.base import Executable, Provider, TensorData
 from anygpu.providers.webnn import NAME, choose_layout, lowering
 from anygpu.providers.webnn.bridge import Bridge, Handle
@@ -71,7 +72,8 @@ class GraphsByShape(Executable):
     def run(self, symbols: list[int], inputs: Mapping[int, TensorData], keep: Sequence[bool]) -> list[TensorData]:
         recipe, handle = self._built_for(tuple(self._formulas.evaluate(symbols)))
         feeds = [np.asarray(inputs[slot]) for slot in recipe.slots]
-        _, buffers = self._bridge.call("run", feeds, graph=handle.number)
+        with noted("graph", "WebNN", (origin for tensor in self._graph.nodes for origin in tensor.origins)):
+            _, buffers = self._bridge.call("run", feeds, graph=handle.number)
         results = [np.frombuffer(data, t.dtype).reshape(t.shape) for data, t in zip(buffers, recipe.results)]
         for check in recipe.checks:
             try:

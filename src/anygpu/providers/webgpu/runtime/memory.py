@@ -10,6 +10,7 @@ import numpy as np
 from anygpu.errors import EPFail
 from anygpu.graph.dtypes import Array, DType
 from anygpu.graph.weights import Weight
+from anygpu.providers.activity import noted
 from anygpu.providers.base import DeviceArray, TensorData
 from anygpu.providers.webgpu.runtime.device import COPY_DST, COPY_SRC, STORAGE, Buffer, Device
 from anygpu.providers.webgpu.runtime.transfer import as_bytes, transfers_of, workers
@@ -33,7 +34,7 @@ class GpuArray(DeviceArray):
             self._owner.give_back(self.buffer)
 
     def numpy(self) -> Array:
-        with self.buffer.device.in_use():
+        with self.buffer.device.in_use(), noted("read-back", f"{self.dtype.name}{list(self.shape)}"):
             return transfers_of(self.buffer.device).download(self.buffer, self.shape, self.dtype)
 
 
@@ -93,6 +94,10 @@ class Memory:
         with self._device.in_use():
             transfers_of(self._device).upload(array.buffer, host)
         return array
+
+    def use(self) -> dict[str, int]:
+        weights = sum(buffer.size for buffer in self._weights.values())
+        return {"weights": weights, "working": sum(buffer.size for buffer in self._pool.values()) + self._spare_bytes}
 
     def give_back(self, buffer: Buffer) -> None:
         if buffer.size <= _SPARE_BYTES // 4 and self._spare_bytes + buffer.size <= _SPARE_BYTES:
