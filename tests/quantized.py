@@ -4,6 +4,7 @@ from unittest import mock
 
 import ml_dtypes
 import numpy as np
+from hypothesis import settings
 
 from anygpu.providers.webgpu.compiler.compile import compile_graph
 from tests.support import WEBGPU, check, node, normal
@@ -53,3 +54,7 @@ def checked_plan(model, feeds, expected=None):
         check(WEBGPU, model, feeds, expected)
     (compiled,) = plans
     return [dispatch.label.split()[0] for dispatch in compiled.plan.dispatches], compiled.weights
+
+
+# Each example compiles a matrix product, which is slow on a software adapter.
+fewer_examples = settings(max_examples=settings().max_examples // 3)

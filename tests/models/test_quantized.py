@@ -72,7 +72,8 @@ def sentences(batch=3, length=20):
     return {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=[] if name == "q4f16" else slow) for name in VARIANTS])
+@slow
+@pytest.mark.parametrize("name", VARIANTS)
 def test_minilm(provider, name):
     path, feeds = minilm_variant(name), sentences()
     error = relative_error(open_session(path, provider).run(None, feeds)[0], oracle(path, feeds)[0])

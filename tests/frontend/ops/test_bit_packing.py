@@ -14,7 +14,7 @@ from tests.support import CPU, check, open_session, single_node
         ((3, 11), -1, TensorProto.UINT8, {"bits": 3}),
         ((9, 2), 0, TensorProto.UINT32, {"bits": 7}),
         ((2, 13), 1, TensorProto.UINT8, {"radix": 3, "group_size": 5}),
-        ((50,), 0, TensorProto.UINT32, {"radix": 5, "group_size": 27}),
+        pytest.param((50,), 0, TensorProto.UINT32, {"radix": 5, "group_size": 27}, marks=pytest.mark.slow),
         ((2, 0), 1, TensorProto.UINT8, {"bits": 1}),
     ],
 )

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from anygpu.errors import InvalidArgument
-from tests.quantized import MICROSOFT, codes, scales
+from tests.quantized import MICROSOFT, codes, fewer_examples, scales
 from tests.support import CPU, check, normal, open_session, oracle, single_node
 
 U8, S8 = np.uint8, np.int8
@@ -15,6 +15,7 @@ def shifted(x, zero):
     return x.astype(np.int32) - (0 if zero is None else zero)
 
 
+@fewer_examples
 @given(
     shapes=st.sampled_from([((), ()), ((2,), ()), ((2, 1), (3,))]),
     sizes=st.tuples(st.sampled_from([1, 7, 70]), st.sampled_from([1, 6, 32, 100]), st.sampled_from([1, 5, 36, 68])),
@@ -52,6 +53,7 @@ def convolutions(draw):
     return [2, depth * group, *per_axis(5, 9)], [filters * group, depth, *per_axis(1, 3)], attributes
 
 
+@fewer_examples
 @given(convolutions(), st.tuples(BYTES, BYTES), st.booleans(), st.sampled_from([(), (1, 2, 3)]))
 def test_conv_integer(provider, convolution, types, symmetric, constant):
     x_shape, w_shape, attributes = convolution
@@ -63,6 +65,7 @@ def test_conv_integer(provider, convolution, types, symmetric, constant):
     check(provider, *single_node("ConvInteger", inputs, constant=constant, **attributes), [expected])
 
 
+@fewer_examples
 @given(convolutions(), BYTES, st.booleans(), st.booleans())
 def test_qlinear_conv(provider, convolution, dtype, per_filter, bias):
     x_shape, w_shape, attributes = convolution

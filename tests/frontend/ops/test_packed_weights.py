@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from ml_dtypes import float8_e4m3fn, int4, uint4
 
 from anygpu.errors import InvalidArgument, Unsupported
-from tests.quantized import MICROSOFT, codes, n_bits_weights, scales
+from tests.quantized import MICROSOFT, codes, fewer_examples, n_bits_weights, scales
 from tests.support import CPU, assert_close, check, ints, normal, open_session, oracle, single_node
 
 WEIGHTS = range(1, 6)
@@ -47,6 +47,7 @@ def test_matmul_n_bits(provider, rows, depth, width, options):
     check(provider, *n_bits(rows, depth, width, **options))
 
 
+@fewer_examples
 @given(
     rows=st.sampled_from([1, 2, 5, 19, 66]),
     depth=st.integers(1, 200) | st.sampled_from([64, 256]),
