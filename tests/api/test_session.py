@@ -185,5 +185,6 @@ def test_profile_is_a_chrome_trace(provider, path, tmp_path):
         session.run(None, FEED)
     events = json.loads(Path(session.end_profiling()).read_text())
     assert [event["name"] for event in events].count("model_run") == 2
+    assert sum("Mul node 'scaling'" in event["args"].get("nodes", ()) for event in events) == 2
     assert all(event["ph"] == "X" and event["ts"] >= 0 and event["dur"] >= 0 for event in events)
     assert session.end_profiling() == ""

@@ -16,7 +16,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from anygpu.errors import EPFail
+from anygpu.errors import EPFail, Fail
 
 NAMES = ("dawn", "wgpu")
 
@@ -27,12 +27,21 @@ class Binding(ABC):
     callback_mode: int
 
     def __init__(self, package: str, backend: str) -> None:
+        self.process = os.getpid()
         self.module = importlib.import_module(package)
         self.extras = importlib.import_module(f"{package}.backends.{backend}.extras")
         self._api = importlib.import_module(f"{package}.backends.{backend}._api")
         self.ffi = self._api.ffi
         self.lib = self._api.lib
         self.checked = self._api.libf  # the same functions, but they raise what the device reports
+
+    def check_process(self) -> None:
+        """A driver's threads and locks do not survive a fork, so calling it would hang or crash."""
+        if self.process != os.getpid():
+            raise Fail(
+                "this process was forked from one that had opened WebGPU, which does not survive a fork: start "
+                'workers with multiprocessing.get_context("spawn"), and pass them the session or open one in each'
+            )
 
     def adapters(self) -> list[Any]:
         return list(self.module.gpu.enumerate_adapters_sync())

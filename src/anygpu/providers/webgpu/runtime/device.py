@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
@@ -120,6 +121,7 @@ class Device:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
+        self.binding.check_process()
         with self._lock:
             self._depth += 1
             try:
@@ -132,7 +134,7 @@ class Device:
 
     def collect(self) -> None:
         """Free the dropped buffers, unless commands that name them may be on their way to the queue."""
-        if self.retired and self._lock.acquire(blocking=False):
+        if self.retired and self.binding.process == os.getpid() and self._lock.acquire(blocking=False):
             try:
                 while self.retired and not self._depth:
                     steps, handle, _ = self.retired.pop()
@@ -211,5 +213,6 @@ _opening = threading.Lock()
 
 
 def open_device(adapter: Adapter) -> Device:
+    bindings.load(adapter.binding).check_process()
     with _opening:
         return _open(adapter)
