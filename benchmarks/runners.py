@@ -38,13 +38,17 @@ def peer_library():
     return onnxruntime
 
 
-def peer_runner(path, setting):
+def peer_session(path, setting):
     ort = peer_library()
     options = ort.SessionOptions()
     options.enable_mem_pattern = setting != "capture"
     devices = [device for device in ort.get_ep_devices() if device.ep_name == "WebGpuExecutionProvider"]
     options.add_provider_for_devices(devices[:1], PEER_SETTINGS[setting])
-    session = ort.InferenceSession(str(path), options)
+    return ort.InferenceSession(str(path), options)
+
+
+def peer_runner(path, setting):
+    session = peer_session(path, setting)
     if setting != "capture":
         return lambda feeds: session.run(None, feeds)[0]
 

@@ -1,0 +1,250 @@
+"""Times prefill and decoding of Llama-shaped q4f16 models beside ONNX Runtime's WebGPU provider, and checks the logits.
+
+The cache stays on the device, and each step's logits come back. The models have seeded weights, and are written to the
+folder if they are not there yet.
+"""
+
+import argparse
+import json
+import math
+import statistics
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+import anygpu
+from benchmarks.runners import BINDINGS, anygpu_session, peer_library, peer_session, relative_error
+from examples import llama
+
+_KEYS = (
+    "hidden_size",
+    "num_hidden_layers",
+    "num_attention_heads",
+    "num_key_value_heads",
+    "intermediate_size",
+    "vocab_size",
+)
+_COMMON = {"max_position_embeddings": 2048, "rope_theta": 1e5, "rms_norm_eps": 1e-5}
+MODELS = {
+    "135M": dict(zip(_KEYS, (576, 30, 9, 3, 1536, 49152))) | _COMMON,
+    "1B": dict(zip(_KEYS, (2048, 16, 32, 8, 8192, 128256))) | _COMMON,
+}
+PROMPT, STEPS, CAPACITY = 128, 128, 512
+_ROUNDS, _PREFILLS = 2, 5
+_TOLERANCE = 1e-2
+
+
+def seeded_model(config):
+    random = np.random.default_rng(0)
+
+    def floats(_, shape):
+        if len(shape) == 1:
+            return random.uniform(0.8, 1.2, shape)
+        return np.resize(random.standard_normal((1021, shape[1]), np.float32).astype(np.float16), shape)
+
+    def packed(_, shape):
+        blocks = (shape[0], shape[1] // llama.BLOCK)
+        numbers = np.frombuffer(random.bytes(math.prod(shape) // 2), np.uint8).reshape(*blocks, -1)
+        # The numbers have a mean of -0.5, which scales of both signs cancel.
+        scales = random.choice([-1, 1], blocks) * random.uniform(0.1, 0.2, blocks) / math.sqrt(shape[1])
+        return numbers, scales.astype(np.float16)
+
+    return llama.build(config, floats, packed)
+
+
+def counts(tokens, new, total):
+    return {
+        "input_ids": tokens[None, total - new : total],
+        "seqlens_k": np.array([total - 1], np.int32),
+        "total_sequence_length": np.array([total], np.int32),
+    }
+
+
+class FixedCache:
+    """Each past and its present are one value. `library` is anygpu or onnxruntime."""
+
+    def __init__(self, library, session, config):
+        self.session = session
+        self.cache = {name: self.on_device(llama.cache_shape(config, CAPACITY)) for name in llama.cache_names(config)}
+        self.logits = library.OrtValue.ortvalue_from_numpy(np.zeros((1, 1, config["vocab_size"]), np.float16))
+        self.binding = self.bound_to(self.logits)
+        self.options = library.RunOptions()
+        self.options.add_run_config_entry("gpu_graph_id", "-1")
+
+    def on_device(self, shape, dtype=np.float16):
+        return self.session.create_ortvalue_from_shape_and_type(list(shape), dtype, "webgpu")
+
+    def bound_to(self, logits):
+        binding = self.session.io_binding()
+        binding.bind_ortvalue_output("logits", logits)
+        for name, value in self.cache.items():
+            binding.bind_ortvalue_input(f"past.{name}", value)
+            binding.bind_ortvalue_output(f"present.{name}", value)
+        return binding
+
+    def step(self, feeds, first):
+        for name, array in feeds.items():
+            self.binding.bind_cpu_input(name, array)
+        self.session.run_with_iobinding(self.binding, self.options)
+        return self.logits.numpy()
+
+
+class CapturedCache(FixedCache):
+    """ONNX Runtime's graph capture, for the steps of one token. It needs all values on the device."""
+
+    def __init__(self, library, session, config):
+        super().__init__(library, session, config)
+        self.library = library
+        self.device_logits = self.on_device(self.logits.shape())
+        self.captured = self.bound_to(self.device_logits)
+        self.inputs = {name: self.on_device(x.shape, np.int32) for name, x in counts(np.zeros(1), 1, 1).items()}
+        for name, value in self.inputs.items():
+            self.captured.bind_ortvalue_input(name, value)
+
+    def step(self, feeds, first):
+        if first:
+            return super().step(feeds, first)
+        for name, array in feeds.items():
+            self.inputs[name].update_inplace(array)
+        self.session.run_with_iobinding(self.captured)
+        self.library.copy_tensors([self.device_logits], [self.logits])
+        return self.logits.numpy()
+
+
+class GrowingCache:
+    """Each present is the next past. Two bindings take turns, because ONNX Runtime's outputs belong to theirs."""
+
+    def __init__(self, library, session, config):
+        self.session, self.names = session, llama.cache_names(config)
+        self.empty = library.OrtValue.ortvalue_from_numpy(np.zeros(llama.cache_shape(config, 0), np.float16))
+        self.bindings, self.cache = [session.io_binding(), session.io_binding()], []
+
+    def step(self, feeds, first):
+        self.bindings.reverse()
+        binding = self.bindings[0]
+        for name, array in feeds.items():
+            binding.bind_cpu_input(name, array)
+        binding.bind_output("logits")
+        for name, value in zip(self.names, [self.empty] * len(self.names) if first else self.cache):
+            binding.bind_ortvalue_input(f"past.{name}", value)
+            binding.bind_output(f"present.{name}", "webgpu")
+        self.session.run_with_iobinding(binding)
+        logits, *self.cache = binding.get_outputs()
+        return logits.numpy()
+
+
+def generate(runner, tokens):
+    """The seconds of each prefill and of each token, and the logits after the prompt and after the last token."""
+
+    def timed(new, total):
+        start = time.perf_counter()
+        logits = runner.step(counts(tokens, new, total), first=new == total)
+        return time.perf_counter() - start, logits.copy()
+
+    prefills = [timed(PROMPT, PROMPT) for _ in range(_PREFILLS)]
+    steps = [timed(1, PROMPT + number + 1) for number in range(STEPS)]
+    return [took for took, _ in prefills], [took for took, _ in steps], np.stack([prefills[-1][1], steps[-1][1]])
+
+
+def expected_logits(path, config, tokens):
+    session = peer_library().InferenceSession(str(path), providers=["CPUExecutionProvider"])
+    past = {f"past.{name}": np.zeros(llama.cache_shape(config, 0), np.float16) for name in llama.cache_names(config)}
+    logits = [session.run(["logits"], counts(tokens, total, total) | past)[0] for total in (PROMPT, PROMPT + STEPS)]
+    return np.stack(logits).astype(np.float32)
+
+
+def own_runners(path, config, tokens, binding):
+    """And the most GPU memory that they took with a fixed cache, less that cache."""
+    session = anygpu_session(path, binding=binding)
+    device = session._placer.providers[0].device
+    before = device.peak_allocated = device.allocated
+    runners = {f"{binding} fixed": FixedCache(anygpu, session, config)}
+    cache_bytes = device.allocated - before
+    generate(runners[f"{binding} fixed"], tokens)
+    memory = device.peak_allocated - before - cache_bytes
+    runners[f"{binding} growing"] = GrowingCache(anygpu, session, config)
+    generate(runners[f"{binding} growing"], tokens)
+    return runners, memory
+
+
+def peer_runners(path, config, tokens):
+    ort, session = peer_library(), peer_session(path, "default")
+    runners = {"peer fixed": FixedCache(ort, session, config), "peer growing": GrowingCache(ort, session, config)}
+    for runner in runners.values():
+        generate(runner, tokens)
+    try:
+        captured = CapturedCache(ort, peer_session(path, "capture"), config)
+        generate(captured, tokens)
+    except Exception as error:
+        print(f"ONNX Runtime refuses graph capture: {str(error)[:200]}", file=sys.stderr)
+        return runners
+    return runners | {"peer capture": captured}
+
+
+def measure(path, config, bindings):
+    tokens = np.random.default_rng(1).integers(0, config["vocab_size"], PROMPT + STEPS, np.int32)
+    expected, runners, memory = expected_logits(path, config, tokens), peer_runners(path, config, tokens), {}
+    for binding in bindings:
+        own, memory[binding] = own_runners(path, config, tokens, binding)
+        runners |= own
+    # Runners take turns, so that none has the card warmer or the machine quieter than another.
+    rounds = [{name: generate(runner, tokens) for name, runner in runners.items()} for _ in range(_ROUNDS)]
+    figures = {
+        name: {
+            "prefill": 1000 * statistics.median(took for results in rounds for took in results[name][0]),
+            "token": 1000 * statistics.median(took for results in rounds for took in results[name][1]),
+            "error": max(map(relative_error, rounds[-1][name][2], expected)),
+        }
+        for name in runners
+    }
+    return {"runners": figures, "memory": memory, "file": path.stat().st_size}
+
+
+def report(model, result):
+    """Each of ours against the peer's quickest with the same kind of cache. Gives whether ours are all right."""
+    figures, right = result["runners"], True
+    for name, own in figures.items():
+        line = f"{model:5} {name:13} prefill {own['prefill']:6.2f} ms, token {own['token']:5.2f} ms, error {own['error']:.0e}"
+        if not name.startswith("peer"):
+            kinds = ["growing"] if name.endswith("growing") else ["fixed", "capture"]
+            peers = [figures[f"peer {kind}"] for kind in kinds if f"peer {kind}" in figures]
+            gains = [min(peer[phase] for peer in peers) / own[phase] for phase in ("prefill", "token")]
+            line += " | prefill {:.2f}x, token {:.2f}x".format(*gains) + (
+                "" if own["error"] <= _TOLERANCE else " WRONG"
+            )
+            right &= own["error"] <= _TOLERANCE
+        print(line)
+    for binding, size in result["memory"].items():
+        print(
+            f"{model:5} {binding}: {size / 1e6:.0f} MB beside the cache, {size / result['file']:.2f} times the file",
+            flush=True,
+        )
+    return right
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--only", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--bindings", nargs="+", choices=BINDINGS, default=BINDINGS)
+    parser.add_argument("--json", type=Path, help="write all figures here")
+    arguments = parser.parse_args()
+
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    results, right = {}, True
+    for name in arguments.only:
+        path = arguments.folder / f"llama-{name}.onnx"
+        if not path.exists():
+            onnx.save(seeded_model(MODELS[name]), path)
+        results[name] = measure(path, MODELS[name], arguments.bindings)
+        right &= report(name, results[name])
+    if arguments.json:
+        arguments.json.write_text(json.dumps(results, indent=1), encoding="utf-8")
+    sys.exit(not right)
+
+
+if __name__ == "__main__":
+    main()
