@@ -97,8 +97,8 @@ def test_rows(provider, operator, inputs):
 @pytest.mark.parametrize(
     ("operator", "inputs", "message"),
     [
-        ("MatMulInteger", [A.astype(np.int16), B], "expected int8 or uint8"),
-        ("MatMulInteger", [A, B, S8(0)], "differ in type"),
+        ("MatMulInteger", [A.astype(np.int16), B], "int16"),
+        ("MatMulInteger", [A, B, S8(0)], "must have one type"),
         ("MatMulInteger", [A, B, None, codes(U8, 24, 1)], "not one number for each column"),
         ("ConvInteger", [A, codes(U8, 3, 5, 1), codes(U8, 5)], "must be one number"),
     ],

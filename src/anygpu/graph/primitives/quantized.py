@@ -8,8 +8,10 @@ from functools import reduce
 from operator import add
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from anygpu.graph.dims import Dim, Shape, ceil_div, is_static, same
-from anygpu.graph.dtypes import FLOAT32, INT8, INT32, UINT8, DType, is_float
+from anygpu.graph.dtypes import FLOAT32, INT8, INT32, UINT8, Array, DType, is_float, widen
 from anygpu.graph.packing import bits_of, is_sub_byte, pack, unpack, unsigned
 from anygpu.graph.primitives.base import Primitive
 from anygpu.graph.primitives.products import Conv, MatMul, overhang
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
 
 # Centred bytes are at most 128 in size, so float32 sums this many of their products exactly.
 _EXACT_TERMS = 2**24 // 128**2
+# NumPy dequantises this many bytes of codes at a time, so that the floats stay in the cache.
+_CACHED_BYTES = 1 << 16
 
 
 def per_element(parameter: Tensor, axis: int, block: int, size: Dim) -> Tensor:
@@ -91,19 +95,27 @@ class PackedMatMul(Primitive):
         a, codes = inputs[:2]
         return (*a.shape[:-1], codes.shape[0]), a.dtype
 
-    def weights(self, depth: Dim, codes: Tensor, scales: Tensor, zeros: Tensor) -> Tensor:
-        """w in float32."""
+    def evaluate(self, *inputs: Array) -> Array:
+        a, codes, scales, zeros = map(widen, inputs)
+        levels = np.array(self.levels or range(2**self.bits), FLOAT32)
+        of_byte = levels[np.arange(256)[:, None] >> np.arange(0, 8, self.bits) & (2**self.bits - 1)]
+        zeros = np.broadcast_to(zeros, scales.shape)
+        y = np.empty((*a.shape[:-1], len(codes)), FLOAT32)
+        for start, stop in _spans(len(codes), max(_CACHED_BYTES // max(codes.shape[1], 1), 1)):
+            w = of_byte.take(codes[start:stop], 0).reshape(*scales[start:stop].shape, self.block)
+            w -= zeros[start:stop, :, None].astype(FLOAT32)
+            w *= scales[start:stop, :, None]
+            y[..., start:stop] = a @ w.reshape(stop - start, scales.shape[1] * self.block)[:, : a.shape[-1]].T
+        return y
+
+    def expand(self, *inputs: Tensor) -> Tensor:
+        a, codes, scales, zeros = inputs
         rows, blocks = scales.shape
         w = unpack(codes, self.bits).reshape([rows, blocks, self.block])
         w = codes.table(self.levels, FLOAT32).take(0, w.cast(INT32)) if self.levels else w.cast(FLOAT32)
         if zeros.item != 0:
             w = w - zeros.unsqueeze(zeros.rank).cast(FLOAT32)
-        w = w * scales.unsqueeze(2).cast(FLOAT32)
-        return w.reshape([rows, blocks * self.block]).slice(1, 0, depth)
-
-    def expand(self, *inputs: Tensor) -> Tensor:
-        a = inputs[0]
-        w = self.weights(a.shape[-1], *inputs[1:])
+        w = (w * scales.unsqueeze(2).cast(FLOAT32)).reshape([rows, blocks * self.block]).slice(1, 0, a.shape[-1])
         y = a.with_rank(max(a.rank, 2)).cast(FLOAT32) @ w.transpose()
         return y.cast(a.dtype).reshape(self.infer(*inputs)[0])
 
