@@ -50,6 +50,7 @@ class Buffer:
         self._free = (lib.wgpuBufferDestroy, lib.wgpuBufferRelease)
         self._status = ffi.new("int *")
         self._mapping: Any = None
+        self.is_mapped = mapped  # or about to be
         device.allocated += self.size
         device.peak_allocated = max(device.peak_allocated, device.allocated)
 
@@ -62,6 +63,7 @@ class Buffer:
     def start_mapping(self, mode: int, size: int) -> None:
         device = self.device
         self._status[0] = 0
+        self.is_mapped = True
         callback = {"mode": device.binding.callback_mode, "callback": device.on_mapped, "userdata1": self._status}
         info = device.ffi.new("WGPUBufferMapCallbackInfo *", callback)  # a dict passed by value is not zero-filled
         self._mapping = device.checked.wgpuBufferMapAsync(self.handle, mode, 0, size, info[0])
@@ -82,6 +84,7 @@ class Buffer:
 
     def unmap(self) -> None:
         self.device.lib.wgpuBufferUnmap(self.handle)
+        self.is_mapped = False
 
 
 class Device:

@@ -88,20 +88,18 @@ class Transfers:
         self._chunks.append(chunk)
 
     def readback(self, size: int) -> Buffer:
-        """The buffer to copy results into."""
-        if self._readback is None or self._readback.size < size:
+        """The buffer to copy results into. One that an interrupted run left mapped is replaced."""
+        if self._readback is None or self._readback.is_mapped or self._readback.size < size:
             self._readback = Buffer(self._device, size + size // 4, MAP_READ | COPY_DST)
         return self._readback
 
     def receive(self, staging: Buffer, size: int, parts: Sequence[tuple[int, tuple[int, ...], DType]]) -> list[Array]:
         """Wait for a mapping of the readback buffer, and copy out the arrays at the given offsets."""
-        self._readback = None  # an interrupted wait leaves it unusable
         data = staging.mapped(size, writable=False)
         arrays = [np.empty(shape, dtype) for _, shape, dtype in parts]
         for array, (offset, _, _) in zip(arrays, parts):
             copy_bytes(as_bytes(array), data[offset : offset + array.nbytes])
         staging.unmap()
-        self._readback = staging
         return arrays
 
     def download(self, buffer: Buffer, shape: tuple[int, ...], dtype: DType) -> Array:
