@@ -207,7 +207,8 @@ def report(model, result):
     """Each of ours against the peer's quickest with the same kind of cache. Gives whether ours are all right."""
     figures, right = result["runners"], True
     for name, own in figures.items():
-        line = f"{model:5} {name:13} prefill {own['prefill']:6.2f} ms, token {own['token']:5.2f} ms, error {own['error']:.0e}"
+        line = f"{model:5} {name:13} "
+        line += "prefill {prefill:6.2f} ms, token {token:5.2f} ms, error {error:.0e}".format(**own)
         if not name.startswith("peer"):
             kinds = ["growing"] if name.endswith("growing") else ["fixed", "capture"]
             peers = [figures[f"peer {kind}"] for kind in kinds if f"peer {kind}" in figures]

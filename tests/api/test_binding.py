@@ -3,8 +3,19 @@ import pytest
 
 import anygpu
 from anygpu import OrtValue
+from anygpu.providers.webgpu.runtime.memory import GpuArray
 from examples import llama
-from tests.support import assert_close, make_model, node, normal, open_session, oracle_session, relative_error
+from tests.support import (
+    WEBGPU,
+    assert_close,
+    make_model,
+    node,
+    normal,
+    open_session,
+    oracle_session,
+    relative_error,
+    trace_count,
+)
 
 X = normal(2, 3)
 TINY = {
@@ -101,13 +112,12 @@ def tiny_llama():
     return llama.build(TINY, lambda _, shape: normal(*shape), packed)
 
 
-@pytest.mark.parametrize("fixed", [False, True], ids=["growing", "fixed"])
-def test_decoding_with_a_cache_on_the_device(provider, tiny_llama, fixed):
-    session, reference, names = open_session(tiny_llama, provider), oracle_session(tiny_llama), llama.cache_names(TINY)
-    binding, shape = session.io_binding(), llama.cache_shape(TINY, 20 if fixed else 0)
+def decode(session, fixed):
+    """A prompt of 5 tokens and then one at a time. Yields each step's other feeds, its logits and the cache."""
+    binding, names = session.io_binding(), llama.cache_names(TINY)
     binding.bind_output("logits")
+    shape = llama.cache_shape(TINY, 20 if fixed else 0)
     cache = [session.create_ortvalue_from_shape_and_type(shape, np.float16, "webgpu") for _ in names]
-    expected_cache = [np.zeros(llama.cache_shape(TINY, 0), np.float16) for _ in names]
     for total in range(5, 20):
         feeds = {
             "input_ids": np.arange(0 if total == 5 else total - 1, total, dtype=np.int32)[None],
@@ -124,9 +134,44 @@ def test_decoding_with_a_cache_on_the_device(provider, tiny_llama, fixed):
                 binding.bind_output(f"present.{name}", "webgpu")
         session.run_with_iobinding(binding)
         logits, *cache = binding.get_outputs()
-        past = {f"past.{name}": array for name, array in zip(names, expected_cache)}
-        expected_logits, *expected_cache = reference.run(None, feeds | past)
-        assert relative_error(logits, expected_logits) < 1e-2
-    for value, expected in zip(cache, expected_cache):
-        assert relative_error(value.numpy()[:, :, :total], expected) < 1e-2
-    assert sum(program.traces for program in session._programs.values()) <= 2  # the prompt, and all the tokens
+        yield feeds, logits, cache
+
+
+@pytest.mark.parametrize("fixed", [False, True], ids=["growing", "fixed"])
+def test_decoding_matches_onnxruntime(provider, tiny_llama, fixed):
+    session, reference = open_session(tiny_llama, provider), oracle_session(tiny_llama)
+    past = {f"past.{name}": np.zeros(llama.cache_shape(TINY, 0), np.float16) for name in llama.cache_names(TINY)}
+    for feeds, logits, cache in decode(session, fixed):
+        expected, *present = reference.run(None, feeds | past)
+        past = dict(zip(past, present))
+        assert relative_error(logits, expected) < 1e-2
+        assert relative_error(np.stack(cache)[:, :, :, : present[0].shape[2]], present) < 1e-2
+    assert trace_count(session) == 1
+
+
+@pytest.mark.parametrize("fixed", [False, True], ids=["growing", "fixed"])
+def test_a_token_compiles_nothing_and_the_cache_stays_on_the_gpu(tiny_llama, fixed, monkeypatch):
+    monkeypatch.delattr(GpuArray, "numpy")
+    session = open_session(tiny_llama, WEBGPU)
+    buffers = {value._data.buffer.serial for _, _, cache in decode(session, fixed) for value in cache}
+    assert session._placer.providers[0].plans_compiled == 2  # the prompt's, and the tokens'
+    assert not fixed or len(buffers) == len(llama.cache_names(TINY))
+
+
+def test_a_cache_that_another_value_shares_is_not_overwritten(provider, tiny_llama):
+    steps = decode(open_session(tiny_llama, provider), fixed=True)
+    _, _, (key, *_) = next(steps)
+    before, snapshot = key.numpy(), OrtValue.ortvalue_from_shape_and_type(key.shape(), np.float16, "webgpu")
+    snapshot.update_inplace(key)
+    next(steps)
+    np.testing.assert_array_equal(snapshot.numpy(), before)
+    assert key.numpy()[:, :, 5].any()
+
+
+def test_dropping_a_value_frees_its_memory(tiny_llama):
+    session = open_session(tiny_llama, WEBGPU)
+    device = session._placer.providers[0].device
+    value = session.create_ortvalue_from_shape_and_type([1000, 4], np.float32, "webgpu")
+    before = device.allocated
+    del value
+    assert before - device.allocated == 16000

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -34,11 +35,14 @@ def checked_feed(name: str, value: Any, declared: ValueType) -> Data:
     if declared.dtype is not None and array.dtype != declared.dtype:
         raise InvalidArgument(f"input {name!r} is {array.dtype.name}, but the model takes {declared.dtype.name}")
     shape = declared.shape
-    if shape is not None and (
-        len(shape) != len(array.shape) or any(isinstance(a, int) and a != b for a, b in zip(shape, array.shape))
-    ):
+    if shape is not None and not _fits(array.shape, shape):
         raise InvalidArgument(f"input {name!r} has the shape {list(array.shape)}, but the model takes {list(shape)}")
     return array
+
+
+@lru_cache(maxsize=1024)  # a decoder's many caches all have one shape
+def _fits(shape: tuple[int, ...], declared: tuple[int | str | None, ...]) -> bool:
+    return len(shape) == len(declared) and all(a == b or not isinstance(b, int) for a, b in zip(shape, declared))
 
 
 def _boxed_map(name: str, value: Any, declared: ValueType) -> Array:

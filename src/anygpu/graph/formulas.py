@@ -48,16 +48,39 @@ class Formulas:
 
     steps: list[Step] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        self._last: list[Any] = []
+        self._symbol_steps: list[tuple[int, int]] = []
+        self._dependents: tuple[list[int], list[int]] = ([], [])  # some symbol steps, and all that follow from them
+
     def evaluate(self, symbols: Sequence[int]) -> list[Any]:
-        values: list[Any] = []
-        for name, x, y in self.steps:
+        """Only what has changed since the last call is computed again: from token to token, that is little."""
+        values, steps = list(self._last), self.steps
+        if len(values) == len(steps):
+            stale: Sequence[int] = self._following([n for n, x in self._symbol_steps if symbols[x] != values[n]])
+        else:
+            self._symbol_steps = [(n, x) for n, (name, x, _) in enumerate(steps) if name == "symbol"]
+            values, stale, self._dependents = [None] * len(steps), range(len(steps)), ([], [])
+        for number in stale:
+            name, x, y = steps[number]
             if name == "const":
-                values.append(x)
+                values[number] = x
             elif name == "symbol":
-                values.append(symbols[x])
+                values[number] = symbols[x]
             else:
-                values.append(OPERATIONS[name](values[x], values[y]))
+                values[number] = OPERATIONS[name](values[x], values[y])
+        self._last = values
         return values
+
+    def _following(self, changed: list[int]) -> list[int]:
+        known, dependents = self._dependents
+        if changed and changed != known:
+            found = set(changed)
+            for number, (name, x, y) in enumerate(self.steps):
+                if name in OPERATIONS and (x in found or y in found):
+                    found.add(number)
+            self._dependents = changed, (dependents := sorted(found))
+        return dependents if changed else []
 
 
 def holds(conditions: Sequence[Condition], values: Sequence[Any]) -> bool:

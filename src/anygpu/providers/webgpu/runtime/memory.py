@@ -23,15 +23,18 @@ _PACKING_BYTES = 256 << 20
 
 
 class GpuArray(DeviceArray):
-    def __init__(self, buffer: Buffer, shape: tuple[int, ...], dtype: DType, owner: Memory | None = None) -> None:
+    def __init__(
+        self, buffer: Buffer, shape: tuple[int, ...], dtype: DType, owner: Memory | None = None, role: int = 0
+    ) -> None:
         self.buffer = buffer
         self.shape = shape
         self.dtype = dtype
         self._owner = owner
+        self._role = role
 
     def __del__(self) -> None:
         if self._owner is not None:
-            self._owner.give_back(self.buffer)
+            self._owner.give_back(self.buffer, self._role)
 
     def numpy(self) -> Array:
         with self.buffer.device.in_use(), noted("read-back", f"{self.dtype.name}{list(self.shape)}"):
@@ -46,7 +49,7 @@ class Memory:
         self._binding_bytes = binding_bytes
         self._weights: WeakValueDictionary[str, Buffer] = WeakValueDictionary()  # plans keep theirs alive
         self._pool: dict[Hashable, Buffer] = {}
-        self._spare: dict[int, list[Buffer]] = {}
+        self._spare: dict[tuple[int, int], list[Buffer]] = {}
         self._spare_bytes = 0
 
     def allocate(self, size: int, wanted: int = 0) -> Buffer:
@@ -76,15 +79,15 @@ class Memory:
             buffer = self._pool[key] = self.allocate(size, 0 if buffer is None else 2 * buffer.size)
         return buffer
 
-    def array(self, shape: tuple[int, ...], dtype: DType, size: int) -> GpuArray:
-        """A result that stays on the device."""
+    def array(self, shape: tuple[int, ...], dtype: DType, size: int, role: int) -> GpuArray:
+        """A result that stays on the device. Each `role` gets its own buffers back, so that bind groups recur."""
         capacity = max(1 << (size - 1).bit_length(), 256) if size < _SPARE_BYTES // 4 else size
-        if spare := self._spare.get(capacity):
+        if spare := self._spare.get((role, capacity)):
             buffer = spare.pop()
             self._spare_bytes -= buffer.size
         else:
             buffer = self.allocate(size, capacity)
-        return GpuArray(buffer, shape, dtype, self)
+        return GpuArray(buffer, shape, dtype, self, role)
 
     def resident(self, data: TensorData) -> GpuArray:
         if isinstance(data, GpuArray) and data.buffer.device is self._device:
@@ -99,7 +102,9 @@ class Memory:
         weights = sum(buffer.size for buffer in self._weights.values())
         return {"weights": weights, "working": sum(buffer.size for buffer in self._pool.values()) + self._spare_bytes}
 
-    def give_back(self, buffer: Buffer) -> None:
-        if buffer.size <= _SPARE_BYTES // 4 and self._spare_bytes + buffer.size <= _SPARE_BYTES:
-            self._spare.setdefault(buffer.size, []).append(buffer)
+    def give_back(self, buffer: Buffer, role: int) -> None:
+        if buffer.size <= _SPARE_BYTES // 4:
+            if self._spare_bytes + buffer.size > _SPARE_BYTES:  # mostly sizes that a cache has outgrown
+                self._spare, self._spare_bytes = {}, 0
+            self._spare.setdefault((role, buffer.size), []).append(buffer)
             self._spare_bytes += buffer.size

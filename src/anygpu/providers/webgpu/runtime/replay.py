@@ -1,4 +1,4 @@
-"""Replaying a Plan. A run with the sizes and buffers of the one before finds its commands already encoded."""
+"""Replaying a Plan. A run with the grids and buffers of a recent one finds its commands already encoded."""
 
 from __future__ import annotations
 
@@ -22,7 +22,8 @@ from anygpu.providers.webgpu.runtime.transfer import transfers_of, words
 _UNIFORM_ALIGNMENT = 256
 # Command buffers start short, so that the GPU works while the rest is encoded and submitted.
 _FIRST_BATCH, _BATCH_GROWTH = 12, 3
-_KEPT_BIND_GROUPS = 4
+# A growing cache cycles through two or three buffers for each output.
+_KEPT_BIND_GROUPS = _KEPT_RECORDINGS = 4
 
 Command = tuple[int, Any, Any, int, int]  # a dispatch's number, its pipeline, its bind group, and its grid
 
@@ -34,14 +35,13 @@ class Sizes:
     symbols: list[int]
     buffer_bytes: list[int]
     shapes: list[tuple[int, ...]]
-    workgroups: list[int]
+    workgroups: tuple[int, ...]
 
 
 @dataclass
 class Recording:
     """All that one run submits, and where its results arrive."""
 
-    key: Hashable
     commands: list[Command]
     copies: list[tuple[Any, int, int]]  # a buffer's handle, and the offset and size of its copy
     parts: list[tuple[int, tuple[int, ...], DType]]
@@ -80,14 +80,15 @@ class Replay:
         self._bind_groups: list[dict[Hashable, Any]] = [{} for _ in plan.dispatches]
         self._bound: tuple[Hashable, list[Any]] = (None, [])
         self._sizes: Sizes | None = None
-        self.recording: Recording | None = None
+        self._recordings: dict[Hashable, Recording] = {}
+        self.recording: Recording | None = None  # the last run's
 
     def run(self, symbols: list[int], inputs: Mapping[int, TensorData], keep: Sequence[bool]) -> list[TensorData]:
         device, transfers = self.device, transfers_of(self.device)
         sizes = self._sizes if self._sizes is not None and self._sizes.symbols == symbols else self._resize(symbols)
         # Outputs are the first buffers of a plan.
         results: list[Any] = [
-            self._memory.array(sizes.shapes[n], self._dtypes[n], sizes.buffer_bytes[n])
+            self._memory.array(sizes.shapes[n], self._dtypes[n], sizes.buffer_bytes[n], role=n)
             if kept and output.overwrites is None
             else None
             for n, (kept, output) in enumerate(zip(keep, self.plan.outputs))
@@ -110,12 +111,16 @@ class Replay:
         fetched = [n for n, kept in enumerate(keep) if not kept] + ([] if self._status is None else [self._status])
         total = sum(_aligned(sizes.buffer_bytes[n]) for n in fetched)
         staging = transfers.readback(total)
-        serials = tuple(buffer.serial for buffer in buffers.values())
-        key = (serials, staging.serial, tuple(keep))
-        recording = self.recording
-        steady = recording is not None and recording.key == key
-        if recording is None or not steady:
-            recording = self.recording = self._record(key, sizes, buffers, serials, fetched, staging)
+        serials = tuple([buffer.serial for buffer in buffers.values()])
+        shapes = tuple(shape for shape, kept in zip(sizes.shapes, keep) if not kept)
+        key = (serials, staging.serial, tuple(keep), shapes, sizes.workgroups)
+        recording = self._recordings.get(key)
+        steady = recording is not None
+        if recording is None:
+            if len(self._recordings) >= _KEPT_RECORDINGS:
+                del self._recordings[next(iter(self._recordings))]
+            recording = self._recordings[key] = self._record(sizes, buffers, serials, fetched, staging)
+        self.recording = recording
         encoded, recording.encoded = recording.encoded, []
         for commands in encoded or self._encode(recording, buffers):
             device.submit(commands)
@@ -135,7 +140,7 @@ class Replay:
 
     def _resize(self, symbols: list[int]) -> Sizes:
         plan, values = self.plan, self.plan.formulas.evaluate(symbols)
-        self._sizes = self.recording = None
+        self._sizes = None
         if self._uniform_steps:
             distinct: Array = np.array([values[step] & 0xFFFFFFFF for step in self._uniform_steps], UINT32)
             self._uniform_words[self._uniform_places] = distinct[self._uniform_sources]
@@ -143,14 +148,13 @@ class Replay:
         self._sizes = Sizes(
             list(symbols),
             [values[buffer.bytes_step] for buffer in plan.buffers],
-            [tuple(values[step] for step in output.shape_steps) for output in plan.outputs],
-            [values[dispatch.workgroups_step] for dispatch in plan.dispatches],
+            [tuple(map(values.__getitem__, output.shape_steps)) for output in plan.outputs],
+            tuple([values[dispatch.workgroups_step] for dispatch in plan.dispatches]),
         )
         return self._sizes
 
     def _record(
         self,
-        key: Hashable,
         sizes: Sizes,
         buffers: dict[int, Buffer],
         serials: Hashable,
@@ -178,7 +182,7 @@ class Replay:
             (offset, (), UINT32) if n == self._status else (offset, sizes.shapes[n], self._dtypes[n])
             for n, offset in zip(fetched, offsets)
         ]
-        return Recording(key, commands, [copy for copy in copies if copy[2]], parts, staging.handle)
+        return Recording(commands, [copy for copy in copies if copy[2]], parts, staging.handle)
 
     def _bind_group(self, number: int, variable: dict[int, Buffer]) -> Any:
         dispatch, kept = self.plan.dispatches[number], self._bind_groups[number]
