@@ -15,6 +15,7 @@ _CHOICES = {
     "preferredLayout": ("NHWC", "NCHW"),
     "powerPreference": ("high-performance", "low-power"),
     "binding": ("dawn", "wgpu"),
+    "precision": ("f32", "f16"),
 }
 NAMES = (*_CHOICES, "adapter", "disableFastPaths", "forceCpuNodeNames")
 # onnxruntime's, for machinery that anygpu does not have or always has on. They are accepted, and have no effect.
@@ -31,6 +32,7 @@ IGNORED = (
 class Options:
     channels_last: bool
     low_power: bool
+    half_precision: bool
     binding: str | None
     adapter: str | None
     disabled: frozenset[str]
@@ -49,6 +51,7 @@ class Options:
         return Options(
             channels_last=given.get("preferredLayout") != "NCHW",
             low_power=given.get("powerPreference") == "low-power",
+            half_precision=given.get("precision") == "f16",
             binding=given.get("binding"),
             adapter=str(given["adapter"]) if "adapter" in given else None,
             disabled=disabled,
@@ -56,4 +59,10 @@ class Options:
         )
 
     def applied_to(self, target: Target) -> Target:
-        return replace(target, channels_last=self.channels_last, disabled=self.disabled, offered={})
+        return replace(
+            target,
+            channels_last=self.channels_last,
+            half_precision=self.half_precision,
+            disabled=self.disabled,
+            offered={},
+        )

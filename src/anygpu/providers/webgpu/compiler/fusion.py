@@ -15,6 +15,7 @@ from anygpu.graph.primitives.base import Constant, Input
 from anygpu.graph.primitives.elementwise import Bitcast, Cast, Elementwise
 from anygpu.graph.primitives.movement import CheckIndex, Concat, Pad, Permute, Reshape, Slice, View
 from anygpu.graph.primitives.reductions import Reduce
+from anygpu.graph.rewrites.patterns import is_function
 from anygpu.graph.tensor import Tensor
 from anygpu.providers.webgpu.compiler.registry import KERNELS, REPEATABLE
 from anygpu.providers.webgpu.compiler.target import Target
@@ -67,6 +68,11 @@ def _is_view(tensor: Tensor) -> bool:
     widens = isinstance(tensor.op, Cast) and tensor.dtype.itemsize > tensor.inputs[0].dtype.itemsize
     one_number = isinstance(tensor.op, Elementwise | Cast) and same(tensor.size, 1)
     return widens or one_number or isinstance(tensor.op, View | Pad) or type(tensor.op) in REPEATABLE or not tensor.inputs
+
+
+def _is_gate(tensor: Tensor) -> bool:
+    """A product with a broadcast factor, as in squeeze-and-excite: cheaper to redo in loads than to store."""
+    return is_function(tensor, "mul") and not all(same_shape(x.shape, tensor.shape) for x in tensor.inputs)
 
 
 def _epilogue_candidates(graph: Graph) -> set[Tensor]:
@@ -123,6 +129,8 @@ def _group(graph: Graph, stored: set[Tensor], *, fusing: bool) -> dict[Tensor, G
         if only is not None and only.computes and not inline:
             costly = only.repeats and isinstance(tensor.op, Reduce | Concat)
             inline = only.views is not None or not (costly or tensor in candidates)
+        if only is not None and not only.repeats and tensor not in candidates and _is_gate(tensor):
+            inline = True
         if not inline:
             groups[tensor] = Group(tensor)
             ways = [_Reading(tensor)]

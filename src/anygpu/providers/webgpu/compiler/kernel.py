@@ -179,6 +179,8 @@ class Kernel:
         body = "".join(self._functions) + body
         accesses: list[Access] = ["uniform"] if self._uniforms else []
         head = "".join(f"enable {extension};\n" for extension in enable)
+        if "chromium_experimental_subgroup_matrix" in enable:  # offsets are uniform in a subgroup, which it cannot see
+            head += "diagnostic(off, chromium.subgroup_matrix_uniformity);\n"
         if self._uniforms:
             fields = ", ".join(f"{name}: u32" for name, _ in self._uniforms.values())
             head += f"struct Sizes {{ {fields} }}\n@group(0) @binding(0) var<uniform> sizes: Sizes;\n"

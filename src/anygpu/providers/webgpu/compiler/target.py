@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
+
+from anygpu.graph.dtypes import FLOAT16, FLOAT32, DType
 
 T = TypeVar("T")
 
@@ -15,6 +17,8 @@ FAST_PATHS = {
     "tiled_matmul": "register tiles in matrix products and convolutions",
     "split_k": "dividing a long inner axis among workgroups",
     "grouped_conv": "the vectorised kernel for depthwise and grouped convolutions",
+    "winograd": "large 3x3 convolutions with a quarter of the multiplications",
+    "matrix_units": "f16 products on the device's subgroup matrices",
     "row_kernels": "softmax and norms in one pass",
     "attention_kernels": "attention without storing its scores",
     "merged_products": "one matrix product for several that share an input",
@@ -35,6 +39,15 @@ class Limits:
     workgroups_per_dimension: int = 65535
 
 
+class MatrixShape(NamedTuple):
+    """The f16 product with f32 sums that a subgroup does in one call."""
+
+    rows: int
+    columns: int
+    depth: int
+    subgroup: int
+
+
 @dataclass(frozen=True)
 class Target:
     limits: Limits = Limits()
@@ -42,6 +55,8 @@ class Target:
     # WebGPU does not tell how many workgroups run side by side, so this is a guess from the kind of adapter.
     compute_units: int = 32
     is_software: bool = False
+    matrix_shape: MatrixShape | None = None
+    half_precision: bool = False  # the user lets f32 products round their operands to f16
     channels_last: bool = True
     disabled: frozenset[str] = frozenset()
     tuned: Mapping[str, str] = field(default_factory=dict)  # a candidate's name, by the name of the choice
@@ -51,6 +66,10 @@ class Target:
     def loop_budget(self) -> int | None:
         """How often one invocation may loop in all. Old lavapipe silently ends loops after 65,535 iterations."""
         return 60_000 if self.is_software else None
+
+    def matrix_units_for(self, dtype: DType) -> MatrixShape | None:
+        allowed = dtype == FLOAT16 or (dtype == FLOAT32 and self.half_precision)
+        return self.matrix_shape if allowed and self.uses("matrix_units") else None
 
     def uses(self, fast_path: str) -> bool:
         assert fast_path in FAST_PATHS

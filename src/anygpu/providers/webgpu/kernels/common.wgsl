@@ -1,10 +1,13 @@
 {# Opens `main`, with `thread` numbering the workgroup's threads and `group` the workgroups. The template closes it. #}
-{% macro entry(threads) %}
+{% macro entry(threads, builtins=()) %}
 @compute @workgroup_size({{ threads }})
 fn main(
   @builtin(workgroup_id) grid_place: vec3<u32>,
   @builtin(num_workgroups) grid_size: vec3<u32>,
   @builtin(local_invocation_index) thread: u32,
+{% for name in builtins %}
+  @builtin({{ name }}) {{ name }}: u32,
+{% endfor %}
 ) {
 {% if workgroups is none %}
   let group = grid_place.x;

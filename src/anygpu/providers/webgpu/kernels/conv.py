@@ -14,6 +14,8 @@ from anygpu.graph.tensor import Tensor
 from anygpu.providers.webgpu.compiler.kernel import Kernel, Tiled
 from anygpu.providers.webgpu.compiler.registry import builds, lowers
 from anygpu.providers.webgpu.compiler.target import Target
+from anygpu.providers.webgpu.kernels import winograd
+from anygpu.providers.webgpu.kernels.map import Materialize
 
 # A group with fewer filters than this leaves most of a matmul tile empty.
 _NARROW_GROUP = 16
@@ -41,6 +43,13 @@ def lower_conv(op: Conv, y: Tensor, target: Target) -> Tensor:
         moved = x.permute(channels_last_order(x.rank)).then(replace(op, channels_last=True), w)
         return moved.permute(channels_first_order(x.rank))
     filters, _, *kernel = map(int, w.shape)
+    on_matrix_units = target.matrix_units_for(x.dtype) is not None
+    if target.uses("winograd") and not on_matrix_units and winograd.pays(op, y, target):
+        return winograd.convolve(op, x, w)
+    if on_matrix_units and op.groups == 1 and (missing := -int(x.shape[-1]) % 4):
+        # Single loads cannot feed the matrix units, so an image's three channels become four.
+        x = x.pad([0] * x.rank, [*[0] * (x.rank - 1), missing]).then(Materialize())
+        w = w.pad([0] * w.rank, [0, missing, *[0] * len(kernel)])
     narrow = op.groups > 1 and filters // op.groups < _NARROW_GROUP
     if not narrow or len(kernel) > 2 or kernel[-1] > _MOST_TAPS_IN_A_ROW or not target.uses("grouped_conv"):
         return as_product(op, x, w, y.shape)

@@ -2,16 +2,32 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+
 from anygpu.graph.dims import ceil_div, divisible, same
+from anygpu.graph.primitives.base import Primitive
 from anygpu.graph.primitives.movement import Concat
 from anygpu.graph.tensor import Tensor, node
+from anygpu.providers.webgpu.compiler.function import Function
+from anygpu.providers.webgpu.compiler.indexing import Index
 from anygpu.providers.webgpu.compiler.kernel import Kernel
-from anygpu.providers.webgpu.compiler.registry import lowers
+from anygpu.providers.webgpu.compiler.registry import generates, lowers
 from anygpu.providers.webgpu.compiler.target import Target
 
 _THREADS = 128
 # Each element of a Concat looks at every input.
 _MOST_JOINED = 6
+
+
+@dataclass(frozen=True, eq=False)
+class Materialize(Primitive):
+    """Its input, but not as a view: a kernel that fuses only views reads it from a buffer."""
+
+
+@generates(Materialize)
+def unchanged(op: Materialize, y: Tensor, f: Function, at: Sequence[Index]) -> str:
+    return f.load(y.inputs[0], at)
 
 
 def build_map(y: Tensor, kernel: Kernel) -> None:

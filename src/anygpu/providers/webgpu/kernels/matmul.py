@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 from anygpu.graph import dims
 from anygpu.graph.dims import Shape, ceil_div, estimate, product, same
-from anygpu.graph.dtypes import DType, accumulator, is_float
+from anygpu.graph.dtypes import FLOAT16, DType, accumulator, is_float
 from anygpu.graph.primitives.base import Primitive
 from anygpu.graph.primitives.products import MatMul
 from anygpu.graph.tensor import Tensor
 from anygpu.providers.webgpu.compiler.kernel import Kernel, Tiled
 from anygpu.providers.webgpu.compiler.registry import builds, lowers
 from anygpu.providers.webgpu.compiler.target import Target
-from anygpu.providers.webgpu.kernels.matmul_tiles import COMPACT, PLAIN, Problem, Tile, ranked
+from anygpu.providers.webgpu.kernels.matmul_tiles import COMPACT, PLAIN, AnyTile, Problem, UnitTile, ranked
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +24,7 @@ class TiledMatMul(Primitive):
     Operands of int32 are words of four int8 each, whose products are summed in int32.
     """
 
-    tile: Tile
+    tile: AnyTile
     dtype: DType
 
     def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
@@ -48,14 +49,18 @@ def product_of(a: Tensor, b: Tensor, shape: Shape, target: Target) -> Tensor:
 
 def batched_product(a: Tensor, b: Tensor, target: Target) -> Tensor:
     (batch, rows, depth), columns = a.shape, b.shape[2]
-    tile, parts = PLAIN, 1
+    tile: AnyTile = PLAIN
+    parts = 1
     if target.uses("tiled_matmul"):
         problem = Problem(*map(estimate, (batch, rows, columns, depth)))
         may_split = target.uses("split_k") and dims.is_static([depth]) and not same(depth, 0)
-        options = ranked(problem, target.limits, target.compute_units, may_split)
-        options = [(COMPACT, 1)] * target.is_software + options
+        options = ranked(problem, target.limits, target.compute_units, target.matrix_units_for(a.dtype), may_split)
+        if target.is_software:
+            options = [(COMPACT, 1), *options]
         name = "matmul {}x{}x{}x{} {}".format(*problem, a.dtype.name)
         tile, parts = target.choose(name, {f"{tile} k{parts}": (tile, parts) for tile, parts in options})
+    if isinstance(tile, UnitTile) and b.is_constant:
+        b = b.cast(FLOAT16)  # it would be rounded at every load
     if parts == 1:
         return a.then(TiledMatMul(tile, a.dtype), b)
     # The parts are further batches. Adding them up is generated code, so it fuses into whatever comes next.
@@ -67,7 +72,7 @@ def batched_product(a: Tensor, b: Tensor, target: Target) -> Tensor:
 
 @builds(TiledMatMul)
 def build_matmul(op: TiledMatMul, y: Tensor, kernel: Kernel) -> None:
-    (a, b), tile = y.inputs, Tile(*op.tile)
+    (a, b), tile = y.inputs, op.tile
     batch, rows, columns = y.shape
     row, column = Tiled(rows, tile.rows), Tiled(columns, tile.columns)
     steps = ceil_div(a.shape[2], tile.depth)
@@ -76,21 +81,42 @@ def build_matmul(op: TiledMatMul, y: Tensor, kernel: Kernel) -> None:
     kernel.reader("load_b", b, width=4, batch=batch, depth=depth, column=column)
     kernel.writer("store", width=4, batch=batch, row=row, column=column)
     row_tiles, column_tiles = ceil_div(rows, tile.rows), ceil_div(columns, tile.columns)
-    kernel.launch(
-        "matmul",
-        batch * row_tiles * column_tiles,
-        label=f"matmul {batch}x{rows}x{columns}x{a.shape[2]} ({tile})",
-        T="f32" if is_float(a.dtype) else "i32",
-        ROWS=tile.rows,
-        COLUMNS=tile.columns,
-        DEPTH=tile.depth,
-        TM=tile.thread_rows,
-        TN=tile.thread_columns,
-        SLICES=tile.slices,
-        PAGES=tile.pages,
-        SHARED_QUADS=tile.shared_quads,
-        staged=tile.pages > 0,
-        steps=kernel.size(steps),
-        row_tiles=kernel.size(row_tiles),
-        column_tiles=kernel.size(column_tiles),
-    )
+    workgroups, label = batch * row_tiles * column_tiles, f"matmul {batch}x{rows}x{columns}x{a.shape[2]} ({tile})"
+    common: dict[str, Any] = {
+        "ROWS": tile.rows,
+        "COLUMNS": tile.columns,
+        "DEPTH": tile.depth,
+        "PAGES": tile.pages,
+        "SHARED_QUADS": tile.shared_quads,
+        "steps": kernel.size(steps),
+        "row_tiles": kernel.size(row_tiles),
+        "column_tiles": kernel.size(column_tiles),
+    }
+    if isinstance(tile, UnitTile):
+        shape = kernel.target.matrix_shape
+        assert shape is not None
+        kernel.launch(
+            "matrix_units",
+            workgroups,
+            label=label,
+            enable=["f16", "subgroups", "chromium_experimental_subgroup_matrix"],
+            BLOCK_ROWS=tile.block_rows,
+            BLOCK_COLUMNS=tile.block_columns,
+            M=shape.rows,
+            N=shape.columns,
+            K=shape.depth,
+            SUBGROUP=shape.subgroup,
+            **common,
+        )
+    else:
+        kernel.launch(
+            "matmul",
+            workgroups,
+            label=label,
+            T="f32" if is_float(a.dtype) else "i32",
+            TM=tile.thread_rows,
+            TN=tile.thread_columns,
+            SLICES=tile.slices,
+            staged=tile.pages > 0,
+            **common,
+        )

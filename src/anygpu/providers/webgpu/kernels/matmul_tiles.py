@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+from dataclasses import astuple, dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
-from anygpu.providers.webgpu.compiler.target import Limits
+from anygpu.providers.webgpu.compiler.target import Limits, MatrixShape
 
 
-class Tile(NamedTuple):
+@dataclass(frozen=True)
+class Tile:
     """See `matmul.wgsl`. `pages` of workgroup memory hold operands: with two, a step needs one barrier less."""
 
     rows: int
@@ -21,7 +23,7 @@ class Tile(NamedTuple):
     pages: int = 1
 
     def __str__(self) -> str:
-        return "{}x{}x{} {}x{} s{} p{}".format(*self)
+        return "{}x{}x{} {}x{} s{} p{}".format(*astuple(self))
 
     @property
     def threads(self) -> int:
@@ -36,6 +38,42 @@ class Tile(NamedTuple):
         return self.threads <= limits.invocations and 16 * self.shared_quads <= limits.workgroup_bytes
 
 
+@dataclass(frozen=True)
+class UnitTile:
+    """See `matrix_units.wgsl`. A subgroup computes a block."""
+
+    rows: int
+    columns: int
+    depth: int
+    block_rows: int
+    block_columns: int
+    pages: int = 1
+
+    def __str__(self) -> str:
+        return "{}x{}x{} units {}x{} p{}".format(*astuple(self))
+
+    @property
+    def subgroups(self) -> int:
+        return self.rows // self.block_rows * (self.columns // self.block_columns)
+
+    @property
+    def shared_quads(self) -> int:
+        operands = self.rows * (self.depth // 8 + 1) + self.depth * (self.columns // 8 + 1)
+        return max(operands * self.pages, self.subgroups * 16 * (self.block_columns // 4 + 1))
+
+    def fits(self, limits: Limits, shape: MatrixShape) -> bool:
+        threads = self.subgroups * shape.subgroup
+        loads_divide = min(self.rows, self.columns) * self.depth // 8 % threads == 0
+        even = loads_divide and threads % (self.columns // 8) == 0 and threads % (self.depth // 8) == 0
+        return even and threads <= limits.invocations and 16 * self.shared_quads <= limits.workgroup_bytes
+
+
+UNIT_TILES = (
+    UnitTile(128, 128, 32, 64, 64, 2),
+    UnitTile(128, 64, 32, 64, 32, 2),
+    UnitTile(64, 64, 32, 32, 32, 2),
+    UnitTile(32, 32, 32, 16, 16, 1),
+)
 PLAIN = Tile(4, 32, 4, 1, 4, pages=0)
 # A software adapter takes seconds to compile a large tile, and runs it no faster.
 COMPACT = Tile(16, 32, 4, 4, 4, pages=0)
@@ -59,28 +97,33 @@ class Problem(NamedTuple):
     depth: int
 
 
-def candidates(problem: Problem, limits: Limits, may_split: bool) -> list[tuple[Tile, int]]:
-    """Tiles, each with a number of parts that the inner axis is split into."""
-    splits = (2, 3, 4, 6, 8, 9, 12, 16) if may_split else ()
-    return [
-        (tile, parts)
-        for tile in TILES
-        if tile.fits(limits)
-        for parts in (1, *(parts for parts in splits if problem.depth % (parts * tile.depth) == 0))
-    ]
+AnyTile = Tile | UnitTile
 
 
-def cost(problem: Problem, tile: Tile, parts: int, compute_units: int) -> float:
+def cost(problem: Problem, tile: AnyTile, parts: int, compute_units: int) -> float:
     groups = problem.batch * parts * math.ceil(problem.rows / tile.rows) * math.ceil(problem.columns / tile.columns)
     steps = math.ceil(problem.depth / parts / tile.depth)
-    reuse = 1 / tile.thread_rows + 1 / tile.thread_columns
-    work = tile.rows * tile.columns * tile.depth / 128 * (1 + reuse * (2 if tile.pages else 4))
+    if isinstance(tile, UnitTile):
+        work = tile.rows * tile.columns * tile.depth / 1024 * (1 + 64 / tile.rows + 64 / tile.columns)
+    else:
+        reuse = 1 / tile.thread_rows + 1 / tile.thread_columns
+        work = tile.rows * tile.columns * tile.depth / 128 * (1 + reuse * (2 if tile.pages else 4))
     per_unit = math.ceil(groups / compute_units)
-    return steps * max(work * per_unit, 500 + work) + (
-        4000 + parts * problem.batch * problem.rows * problem.columns / 200
-    ) * (parts > 1)
+    second_pass = 4000 + parts * problem.batch * problem.rows * problem.columns / 200
+    return steps * max(work * per_unit, 500 + work) + second_pass * (parts > 1)
 
 
 @lru_cache(maxsize=4096)
-def ranked(problem: Problem, limits: Limits, compute_units: int, may_split: bool) -> list[tuple[Tile, int]]:
-    return sorted(candidates(problem, limits, may_split), key=lambda c: cost(problem, c[0], c[1], compute_units))
+def ranked(
+    problem: Problem, limits: Limits, compute_units: int, shape: MatrixShape | None, may_split: bool
+) -> list[tuple[AnyTile, int]]:
+    """Tiles, each with a number of parts that the inner axis is split into, the likeliest to be fast first."""
+    tiles: list[AnyTile] = [tile for tile in TILES if tile.fits(limits)]
+    tiles += [tile for tile in UNIT_TILES if shape is not None and tile.fits(limits, shape)]
+    splits = (2, 3, 4, 6, 8, 9, 12, 16) if may_split else ()
+    options = [
+        (tile, parts)
+        for tile in tiles
+        for parts in (1, *(parts for parts in splits if problem.depth % (parts * tile.depth) == 0))
+    ]
+    return sorted(options, key=lambda option: cost(problem, option[0], option[1], compute_units))

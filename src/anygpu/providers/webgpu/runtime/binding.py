@@ -17,6 +17,7 @@ from functools import cache
 from typing import Any
 
 from anygpu.errors import EPFail, Fail
+from anygpu.providers.webgpu.compiler.target import MatrixShape
 
 NAMES = ("dawn", "wgpu")
 
@@ -34,6 +35,7 @@ class Binding(ABC):
         self.ffi = self._api.ffi
         self.lib = self._api.lib
         self.checked = self._api.libf  # the same functions, but they raise what the device reports
+        self._compilers = ThreadPoolExecutor(os.cpu_count(), "anygpu-compile")
 
     def check_process(self) -> None:
         """A driver's threads and locks do not survive a fork, so calling it would hang or crash."""
@@ -49,13 +51,24 @@ class Binding(ABC):
     @abstractmethod
     def open_device(self, adapter: Any) -> Any: ...
 
-    @abstractmethod
+    def matrix_shape(self, adapter: Any) -> MatrixShape | None:
+        return None
+
     def start_pipeline(self, device: Any, source: str, layout: Any) -> Callable[[], Any]:
         """Start compiling a shader beside the others. The result waits for its pipeline."""
 
+        def create() -> Any:
+            stage = {"module": self._shader_module(device, source), "entry_point": "main"}
+            return device.create_compute_pipeline(layout=layout, compute=stage)
+
+        return self._compilers.submit(create).result
+
     @abstractmethod
-    def wait(self, device: Any, future: Any) -> None:
-        """Block for a while, or until the future's callback has been called."""
+    def _shader_module(self, device: Any, source: str) -> Any: ...
+
+    @abstractmethod
+    def poll(self, device: Any, future: Any, *, block: bool) -> None:
+        """Call the future's callback if it is due, with `block` after waiting a while for that."""
 
     def _wanted_features(self, adapter: Any) -> list[str]:
         return [feature for feature in self.features if feature in adapter.features]
@@ -68,7 +81,6 @@ class Wgpu(Binding):
         super().__init__("wgpu", "wgpu_native")
         self.features = {"shader-f16": "shader-f16", "timestamp-query": "timestamp-query", "subgroup": "subgroups"}
         self.callback_mode = self.lib.WGPUCallbackMode_AllowProcessEvents
-        self._compilers = ThreadPoolExecutor(os.cpu_count(), "anygpu-compile")
         with suppress(RuntimeError):  # the program has used the binding before us
             self.extras.set_instance_extras(backends=["Primary"], flags=["DiscardHalLabels"])
 
@@ -78,10 +90,7 @@ class Wgpu(Binding):
     def open_device(self, adapter: Any) -> Any:
         return adapter.request_device_sync(required_features=self._wanted_features(adapter))
 
-    def start_pipeline(self, device: Any, source: str, layout: Any) -> Callable[[], Any]:
-        return self._compilers.submit(self._pipeline, device, source, layout).result
-
-    def _pipeline(self, device: Any, source: str, layout: Any) -> Any:
+    def _shader_module(self, device: Any, source: str) -> Any:
         ffi, lib = self.ffi, self.lib
         code = ffi.new("char[]", source.replace("enable subgroups;", "").encode())  # which this compiler rejects
         wgsl = ffi.new("WGPUShaderSourceWGSL *")
@@ -89,11 +98,10 @@ class Wgpu(Binding):
         descriptor = ffi.new("WGPUShaderModuleDescriptor *", {"nextInChain": ffi.addressof(wgsl, "chain")})
         # Bounds checks stay. The other check adds a counter to every loop, and all of ours end.
         handle = self.checked.wgpuDeviceCreateShaderModuleTrusted(device._internal, descriptor, 1)
-        module = self._api.GPUShaderModule("", handle, device)
-        return device.create_compute_pipeline(layout=layout, compute={"module": module, "entry_point": "main"})
+        return self._api.GPUShaderModule("", handle, device)
 
-    def wait(self, device: Any, future: Any) -> None:
-        self.checked.wgpuDevicePoll(device._internal, True, self.ffi.NULL)
+    def poll(self, device: Any, future: Any, *, block: bool) -> None:
+        self.checked.wgpuDevicePoll(device._internal, block, self.ffi.NULL)
 
 
 class Dawn(Binding):
@@ -124,13 +132,24 @@ class Dawn(Binding):
         features = [*self._wanted_features(adapter), "implicit-device-synchronization"]
         return adapter.request_device_sync(required_features=features)
 
-    def start_pipeline(self, device: Any, source: str, layout: Any) -> Callable[[], Any]:
-        stage = {"module": device.create_shader_module(code=source), "entry_point": "main"}
-        return device.create_compute_pipeline_async(layout=layout, compute=stage).sync_wait  # type: ignore[no-any-return]
+    def matrix_shape(self, adapter: Any) -> MatrixShape | None:
+        if not {"chromium-experimental-subgroup-matrix", "shader-f16", "subgroups"} <= set(adapter.features):
+            return None
+        shapes = [
+            MatrixShape(config["m"], config["n"], config["k"], config["max_subgroup_size"])
+            for config in self.extras.get_adapter_properties(adapter).get("subgroup_matrix_configs", [])
+            if (config["component_type"], config["result_component_type"]) == ("f16", "f32")
+            and config["min_subgroup_size"] == config["max_subgroup_size"]
+            and {config["m"], config["n"], config["k"]} <= {8, 16}
+        ]
+        return max(shapes, default=None)
 
-    def wait(self, device: Any, future: Any) -> None:
+    def _shader_module(self, device: Any, source: str) -> Any:
+        return device.create_shader_module(code=source)
+
+    def poll(self, device: Any, future: Any, *, block: bool) -> None:
         waited = self.ffi.new("WGPUFutureWaitInfo *", {"future": future})
-        self.lib.wgpuInstanceWaitAny(self._instance, 1, waited, 100_000_000)  # back in time for a Ctrl-C
+        self.lib.wgpuInstanceWaitAny(self._instance, 1, waited, 100_000_000 * block)  # back in time for a Ctrl-C
 
 
 def installed() -> list[str]:

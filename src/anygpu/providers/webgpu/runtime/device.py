@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -72,8 +73,9 @@ class Buffer:
         """Wait for the mapping, and give its bytes. They are gone after `unmap`."""
         device = self.device
         if self._mapping is not None:
+            patience = time.perf_counter() + device.spin_seconds
             while not self._status[0]:
-                device.binding.wait(device.native, self._mapping)
+                device.binding.poll(device.native, self._mapping, block=time.perf_counter() > patience)
             self._mapping = None
             if self._status[0] != device.lib.WGPUMapAsyncStatus_Success:
                 raise EPFail(f"the device {device.adapter.name} was lost; make a new session")
@@ -98,6 +100,8 @@ class Device:
         self.retired: list[tuple[Sequence[Callable[[Any], None]], Any, Any]] = []
         self._lock = threading.RLock()
         self._depth = 0
+        # Waking from a blocking wait costs 20 µs or more, so a short one spins. Software needs the core itself.
+        self.spin_seconds = 0.0 if adapter.kind == "software" else 0.002
         self._layouts: dict[tuple[Access, ...], tuple[Any, Any]] = {}
         self._pipelines: OrderedDict[str, Pipeline] = OrderedDict()
 
@@ -119,6 +123,7 @@ class Device:
             ),
             frozenset(name for own, name in binding.features.items() if own in self.native.features),
             _COMPUTE_UNITS.get(adapter.kind, 16),
+            matrix_shape=binding.matrix_shape(adapter.handle),
             is_software=adapter.kind == "software",
         )
 

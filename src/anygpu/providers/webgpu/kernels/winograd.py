@@ -1,0 +1,107 @@
+"""3x3 convolution by Winograd's F(4x4, 3x3): 36 products for a tile of 16 results instead of 144.
+
+Tiles of the input and the filter are transformed, multiplied as 36 matrix products, and transformed back.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from anygpu.graph.dims import Shape, ceil_div, estimate, product
+from anygpu.graph.dtypes import FLOAT32, Array, DType
+from anygpu.graph.primitives.base import Constant, Primitive
+from anygpu.graph.primitives.movement import Windows
+from anygpu.graph.primitives.products import Conv, overhang
+from anygpu.graph.tensor import Tensor, constant
+from anygpu.graph.weights import Weight
+from anygpu.providers.webgpu.compiler.kernel import Kernel, Tiled
+from anygpu.providers.webgpu.compiler.registry import builds
+from anygpu.providers.webgpu.compiler.target import Target
+
+Matrix = tuple[tuple[float, ...], ...]
+
+# Polynomials are evaluated here and at infinity. These points round about half as much as the usual 0, ±1, ±2.
+_POINTS = np.array([0, 1, -1, 0.5, -2])
+# With fewer channels or less work, the transforms' memory traffic and dispatches cost more than is saved.
+_LEAST_CHANNELS = 64
+_LEAST_PRODUCTS_PER_UNIT = 6_000_000
+
+
+def _evaluation(coefficients: int) -> Array:
+    return np.vstack([np.vander(_POINTS, coefficients, increasing=True), np.eye(coefficients)[-1]])
+
+
+# Moving the Lagrange denominators to the filter's side leaves the input's transform with exact small numbers.
+_DENOMINATORS = np.append(np.prod(_POINTS[:, None] - _POINTS + np.eye(5), axis=1), 1)[:, None]
+_OF_INPUT: Matrix = tuple(map(tuple, (np.linalg.inv(_evaluation(6)).T * _DENOMINATORS).round(6).tolist()))
+_OF_RESULT: Matrix = tuple(map(tuple, _evaluation(4).T.tolist()))
+_OF_FILTER = np.kron(*[_evaluation(3) / _DENOMINATORS] * 2).astype(FLOAT32)
+
+
+@dataclass(frozen=True, eq=False)
+class TileTransform(Primitive):
+    """From [images, rows, columns, 6, 6, channels] to the transformed tiles side by side, cropped to `sizes`."""
+
+    matrix: Matrix
+    sizes: Shape
+
+    def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
+        return (inputs[0].shape[0], *self.sizes, inputs[0].shape[-1]), FLOAT32
+
+
+def pays(op: Conv, y: Tensor, target: Target) -> bool:
+    w = y.inputs[1]
+    filters, channels, *kernel = map(int, w.shape)
+    return (
+        (kernel, op.strides, op.dilations, op.groups) == ([3, 3], (1, 1), (1, 1), 1)
+        and w.is_constant
+        and min(filters, channels) >= _LEAST_CHANNELS
+        and min(map(estimate, op.sizes)) >= 6
+        and estimate(y.size) * channels * 9 >= _LEAST_PRODUCTS_PER_UNIT * target.compute_units
+        and 16 * max(estimate(y.inputs[0].size), estimate(y.size), estimate(w.size)) * 2 <= target.limits.binding_bytes
+    )
+
+
+def _transformed_filter(w: Tensor) -> Tensor:
+    assert isinstance(w.op, Constant)
+    filters, channels, _, _ = w.op.weight.shape
+
+    def transform(arrays: list[Array]) -> Array:
+        taps = np.ascontiguousarray(arrays[0].transpose(2, 3, 1, 0), FLOAT32).reshape(9, -1)
+        return np.asarray(_OF_FILTER @ taps).reshape(36, channels, filters)
+
+    return constant(Weight.derived("winograd", (36, channels, filters), FLOAT32, [w.op.weight], transform))
+
+
+def convolve(op: Conv, x: Tensor, w: Tensor) -> Tensor:
+    images, channels, filters = x.shape[0], x.shape[3], w.shape[0]
+    rows, columns = counts = [ceil_div(size, 4) for size in op.sizes]
+    after = [overhang(size, before, count, 6, 4, 1) for size, before, count in zip(x.shape[1:], op.before, counts)]
+    windows = Windows((images, rows, columns, channels), (1, 6, 6, 1), (1, 4, 4, 1), (1, 1, 1, 1))
+    tiles = x.pad([0, *op.before, 0], [0, *after, 0]).then(windows).reshape([images, rows, columns, channels, 6, 6])
+    spread = tiles.move_axis(3, 5).then(TileTransform(_OF_INPUT, (6 * rows, 6 * columns)))
+    by_place = spread.reshape([images, rows, 6, columns, 6, channels]).permute([2, 4, 0, 1, 3, 5])
+    products = by_place.reshape([36, product([images, rows, columns]), channels]) @ _transformed_filter(w)
+    tiles = products.reshape([6, 6, images, rows, columns, filters]).permute([2, 3, 4, 0, 1, 5])
+    return tiles.then(TileTransform(_OF_RESULT, op.sizes)).cast(x.dtype)
+
+
+@builds(TileTransform)
+def build_transform(op: TileTransform, y: Tensor, kernel: Kernel) -> None:
+    images, rows, columns, size, _, channels = y.inputs[0].shape
+    kernel.reader("load", y.inputs[0], image=images, row=rows, column=columns, a=size, b=size, channel=channels)
+    row, column = (Tiled(size, len(op.matrix)) for size in op.sizes)
+    kernel.writer("store", image=images, row=row, column=column, channel=channels)
+    count, threads = images * rows * columns * channels, min(128, kernel.target.limits.invocations)
+    kernel.launch(
+        "winograd",
+        ceil_div(count, threads),
+        THREADS=threads,
+        MATRIX=op.matrix,
+        count=kernel.size(count),
+        channels=kernel.size(channels),
+        columns=kernel.size(columns),
+        rows=kernel.size(rows),
+    )
