@@ -67,7 +67,9 @@ def _is_view(tensor: Tensor) -> bool:
     """Cheap enough to repeat wherever it is read."""
     widens = isinstance(tensor.op, Cast) and tensor.dtype.itemsize > tensor.inputs[0].dtype.itemsize
     one_number = isinstance(tensor.op, Elementwise | Cast) and same(tensor.size, 1)
-    return widens or one_number or isinstance(tensor.op, View | Pad) or type(tensor.op) in REPEATABLE or not tensor.inputs
+    return (
+        widens or one_number or isinstance(tensor.op, View | Pad) or type(tensor.op) in REPEATABLE or not tensor.inputs
+    )
 
 
 def _is_gate(tensor: Tensor) -> bool:

@@ -100,8 +100,8 @@ class Device:
         self.retired: list[tuple[Sequence[Callable[[Any], None]], Any, Any]] = []
         self._lock = threading.RLock()
         self._depth = 0
-        # Waking from a blocking wait costs 20 µs or more, so a short one spins. Software needs the core itself.
-        self.spin_seconds = 0.0 if adapter.kind == "software" else 0.002
+        # Waking from a blocking wait took Dawn up to 1.5 ms, so a short one spins. Software needs the core itself.
+        self.spin_seconds = 0.0 if adapter.kind == "software" else 0.05
         self._layouts: dict[tuple[Access, ...], tuple[Any, Any]] = {}
         self._pipelines: OrderedDict[str, Pipeline] = OrderedDict()
 

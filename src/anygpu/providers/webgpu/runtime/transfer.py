@@ -14,11 +14,12 @@ from anygpu.graph.dtypes import Array, DType
 from anygpu.providers.webgpu.runtime.device import COPY_DST, COPY_SRC, MAP_READ, MAP_WRITE, Buffer, Device
 
 # Below this, the queue's own write is quicker than a staging buffer and a command buffer.
-_SMALL = 1 << 20
-_CHUNK = 4 << 20
-_MOST_CHUNKS = 16
-# One thread copies about 10 GB/s, far less than the bus takes.
-_COPY_THREADS = min(8, os.cpu_count() or 1)
+_SMALL = 1 << 18
+_CHUNK = 2 << 20
+_MOST_CHUNKS = 32
+# One thread copies 3 to 10 GB/s, far less than the bus takes. Handing work to a thread costs about 80 µs.
+_WORTH_A_THREAD = 1 << 20
+_COPY_THREADS = min(12, os.cpu_count() or 1)
 
 
 @cache
@@ -31,7 +32,7 @@ def as_bytes(array: Array) -> Array:
 
 
 def copy_bytes(destination: Array, source: Array) -> None:
-    parts = min(_COPY_THREADS, source.size // _SMALL)
+    parts = min(_COPY_THREADS, source.size // _WORTH_A_THREAD)
     if parts < 2:
         destination[:] = source
         return
@@ -64,9 +65,11 @@ class Transfers:
             pieces = [data[offset : offset + _CHUNK] for offset in offsets]
             chunks = [self._chunk() for _ in pieces]
             views = [chunk.mapped(_CHUNK, writable=True)[: piece.size] for chunk, piece in zip(chunks, pieces)]
-            copies = [workers().submit(np.copyto, *pair) for pair in zip(views, pieces)]
+            copies = [workers().submit(np.copyto, *pair) for pair in zip(views[1:], pieces[1:])]
             try:
-                for chunk, copy, offset, piece in zip(chunks, copies, offsets, pieces):
+                views[0][:] = pieces[0]
+                self._send(chunks[0], buffer, start, pieces[0].size)
+                for chunk, copy, offset, piece in zip(chunks[1:], copies, offsets[1:], pieces[1:]):
                     copy.result()
                     self._send(chunk, buffer, offset, piece.size)
             finally:
