@@ -27,8 +27,8 @@ def checked_feed(name: str, value: Any, declared: ValueType) -> Data:
         return _boxed_map(name, value, declared)
     array = value if isinstance(value, np.ndarray | DeviceArray) else _from_python(name, value, declared.dtype)
     if isinstance(array, np.ndarray):
-        if array.dtype.kind in "US":
-            array = array.astype(str).astype(STRING)
+        if array.dtype.kind in "USOT" and declared.dtype in (STRING, None):
+            array = np.array([_text(name, item) for item in array.ravel().tolist()], STRING).reshape(array.shape)
         elif not array.dtype.isnative:
             array = array.astype(array.dtype.newbyteorder("="))
         array = np.asarray(array)
@@ -43,6 +43,12 @@ def checked_feed(name: str, value: Any, declared: ValueType) -> Data:
 @lru_cache(maxsize=1024)  # a decoder's many caches all have one shape
 def _fits(shape: tuple[int, ...], declared: tuple[int | str | None, ...]) -> bool:
     return len(shape) == len(declared) and all(a == b or not isinstance(b, int) for a, b in zip(shape, declared))
+
+
+def _text(name: str, item: Any) -> str:
+    if not isinstance(item, str | bytes):
+        raise InvalidArgument(f"input {name!r} holds a {type(item).__name__}, not a string")
+    return item if isinstance(item, str) else item.decode(errors="surrogateescape")
 
 
 def _boxed_map(name: str, value: Any, declared: ValueType) -> Array:
@@ -65,9 +71,12 @@ def _from_python(name: str, value: Any, dtype: DType | None) -> Array:
         array = np.asarray(value)
         if dtype is None or not isinstance(value, list | tuple | int | float) or array.dtype.kind in "USO":
             return array
-        converted = array.astype(dtype)
+        if array.dtype.kind == "c" and dtype.kind != "c":
+            return array
+        with np.errstate(all="ignore"):
+            converted = array.astype(dtype)
     except (ValueError, TypeError, OverflowError) as error:
         raise InvalidArgument(f"input {name!r} is not an array: {error}") from None
-    if not is_float(dtype) and not np.array_equal(array, converted):
+    if not is_float(dtype) and dtype.kind != "c" and not np.array_equal(array, converted):
         raise InvalidArgument(f"input {name!r} has values that {dtype.name} cannot hold")
     return converted

@@ -23,10 +23,12 @@ from anygpu.api.values import OrtValue
 from anygpu.engine.placement import Placer
 from anygpu.engine.program import Program
 from anygpu.errors import Fail, InvalidArgument
+from anygpu.frontend.decoding import with_outputs
 from anygpu.frontend.host import Host, Value
 from anygpu.frontend.interpreter import Context
 from anygpu.frontend.loading import ModelSource, load_model
 from anygpu.frontend.model import Model, ModelMetadata, ValueType
+from anygpu.frontend.tensors import DATA_FOLDER_ENTRY
 from anygpu.providers.activity import recording
 
 
@@ -76,7 +78,7 @@ class InferenceSession:
         self._folder = Path.cwd()
 
         with self._span("model_loading"):
-            self._model = load_model(path_or_bytes)
+            self._model = load_model(path_or_bytes, options._entries.get(DATA_FOLDER_ENTRY))
         graph = self._model.graph
         graph.inputs = {name: _with_dimensions(kind, options._dimensions) for name, kind in graph.inputs.items()}
         graph.outputs = [(name, _with_dimensions(kind, options._dimensions)) for name, kind in graph.outputs]
@@ -256,6 +258,8 @@ class InferenceSession:
             return program.run(arguments, keep)
 
     def _prepare(self, output_names: Sequence[str] | None, feed: Mapping[str, Any]) -> tuple[Program, list[Any]]:
+        if not isinstance(feed, Mapping):
+            raise InvalidArgument(f"the feed is a dict from input names to arrays, not a {type(feed).__name__}")
         program = self._program(feed, output_names)
         declared = self._model.graph.inputs
         provider = self._placer.providers[0]
@@ -294,5 +298,5 @@ class _Traced:
     outputs: list[int]
 
     def __call__(self, host: Host, arguments: list[Value]) -> list[Value]:
-        results = Context(host, self.model).run(self.model.graph, dict(zip(self.inputs, arguments)))
-        return [results[place] for place in self.outputs]
+        graph = with_outputs(self.model.graph, [self.model.graph.outputs[place] for place in self.outputs])
+        return Context(host, self.model).run(graph, dict(zip(self.inputs, arguments)))

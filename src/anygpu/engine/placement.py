@@ -7,6 +7,8 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
+import numpy as np
+
 from anygpu.errors import Fail, Unsupported
 from anygpu.graph import dims
 from anygpu.graph.graph import Graph, cut, expanded, operands, reachable
@@ -49,7 +51,12 @@ class Segment:
         for part in self.parts:
             stay = [stays and slot not in fetched for slot, stays in zip(part.slots, part.stays)]
             values.update(zip(part.slots, part.executable.run(symbols, values, stay)))
-        return [values[slot] for slot in self.outputs]
+        results = []
+        for slot, kept in zip(self.outputs, keep):
+            results.append(values[slot])
+            if not kept and self.outputs.count(slot) > 1:  # equal outputs are still separate arrays
+                results[-1] = np.array(results[-1])
+        return results
 
 
 @dataclass

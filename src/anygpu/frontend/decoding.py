@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import onnx
@@ -12,6 +13,7 @@ from onnx import AttributeProto, TensorProto
 from anygpu.errors import InvalidGraph
 from anygpu.frontend.model import AttributeReference, Body, Node, ValueType
 from anygpu.frontend.registry import OPERATORS
+from anygpu.frontend.sparse import densified
 from anygpu.graph.dtypes import DType
 from anygpu.graph.weights import Weight
 
@@ -70,7 +72,8 @@ class Decoder:
             {value.name: value_type(value.type) for value in proto.input},
             [(value.name, value_type(value.type)) for value in proto.output],
             proto.node,
-            {tensor.name: self._read_tensor(tensor) for tensor in proto.initializer},
+            {tensor.name: self._read_tensor(tensor) for tensor in proto.initializer}
+            | {tensor.values.name: self._sparse(tensor) for tensor in proto.sparse_initializer},
         )
 
     def function(self, proto: onnx.FunctionProto) -> Body:
@@ -83,12 +86,18 @@ class Decoder:
     def attribute(self, proto: AttributeProto) -> Any:
         return AttributeReference(proto.ref_attr_name) if proto.ref_attr_name else self._value(proto)
 
+    def _sparse(self, proto: onnx.SparseTensorProto) -> Weight:
+        values, indices = self._read_tensor(proto.values), self._read_tensor(proto.indices)
+        return densified(proto.values.name, tuple(proto.dims), values, indices)
+
     def _value(self, proto: AttributeProto) -> Any:
         def decode(value: Any) -> Any:
             if isinstance(value, bytes):
                 return value.decode(errors="surrogateescape")
             if isinstance(value, TensorProto):
                 return self._read_tensor(value)
+            if isinstance(value, onnx.SparseTensorProto):
+                return self._sparse(value)
             if isinstance(value, onnx.TypeProto):
                 return value_type(value)
             return self.graph(value) if isinstance(value, onnx.GraphProto) else value
@@ -97,6 +106,8 @@ class Decoder:
         return [decode(item) for item in value] if isinstance(value, list) else decode(value)
 
     def _node(self, proto: onnx.NodeProto) -> Node:
+        if not isinstance(proto.op_type, str) or not isinstance(proto.domain, str):
+            raise InvalidGraph(f"the operator of node {proto.name!r} is not valid UTF-8")
         attributes = {attribute.name: self.attribute(attribute) for attribute in proto.attribute}
         captures = [name for value in attributes.values() if isinstance(value, Body) for name in value.captures]
         inputs, outputs = list(proto.input), list(proto.output)
@@ -113,15 +124,22 @@ class Decoder:
         initializers: dict[str, Weight],
     ) -> Body:
         nodes = _in_running_order([self._node(proto) for proto in protos])
-        last_use = {name: place for place, node in enumerate(nodes) for name in node.inputs + node.captures}
-        defined = {"", *inputs, *initializers, *(name for node in nodes for name in node.outputs)}
-        returned = dict(outputs)
-        captures = [name for name in {**last_use, **returned} if name not in defined]
-        last_uses: list[list[str]] = [[] for _ in nodes]
-        for name, place in last_use.items():
-            if name and name not in returned:
-                last_uses[place].append(name)
-        return Body(inputs, outputs, nodes, initializers, captures, last_uses, self._opsets)
+        return with_outputs(Body(inputs, outputs, nodes, initializers, [], [], self._opsets), outputs)
+
+
+def with_outputs(body: Body, outputs: list[tuple[str, ValueType]]) -> Body:
+    """The part of `body` that these outputs need."""
+    needed = dict.fromkeys(name for name, _ in outputs)
+    nodes, last_uses = [], []
+    for node in reversed(body.nodes):
+        if any(name and name in needed for name in node.outputs):
+            freed = {name: None for name in node.inputs + node.captures + node.outputs if name and name not in needed}
+            needed |= freed
+            nodes.append(node)
+            last_uses.append(list(freed))
+    defined = {*body.inputs, *body.initializers, *(name for node in nodes for name in node.outputs)}
+    captures = [name for name in needed if name not in defined]
+    return replace(body, outputs=outputs, nodes=nodes[::-1], captures=captures, last_uses=last_uses[::-1])
 
 
 def _in_running_order(nodes: list[Node]) -> list[Node]:

@@ -10,11 +10,13 @@ from typing import Any
 from anygpu.errors import AnyGpuError, Fail, InvalidGraph, Unsupported, located
 from anygpu.frontend import ops, schemas
 from anygpu.frontend.host import Host, Value
+from anygpu.frontend.limits import check_size
 from anygpu.frontend.model import AttributeReference, Body, Model, Node
 from anygpu.frontend.registry import OPERATORS
 from anygpu.frontend.scheduling import trace_nodes
+from anygpu.graph.dims import same_shape
 from anygpu.graph.scope import Origin, active_scope
-from anygpu.graph.tensor import constant
+from anygpu.graph.tensor import Tensor, constant
 
 ops.register_all()
 
@@ -47,6 +49,9 @@ class Context:
             results = self._apply(node, inputs, body.opsets.get(node.domain, 1))
             if any(node.outputs[len(results) :]):
                 raise InvalidGraph(f"it has {len(results)} outputs, not {len(node.outputs)}")
+            for result in results:
+                if isinstance(result, Tensor) and not _shaped_like_an_input(result, inputs):
+                    check_size("its output", result.shape)
             return results
         except AnyGpuError as error:
             raise _described(error, node, inputs) from error.__cause__
@@ -77,6 +82,10 @@ class Context:
         arguments = dict.fromkeys(function.inputs) | dict(zip(function.inputs, inputs))
         inner = replace(self, values={}, function_attributes={**function.defaults, **attributes})
         return inner.run(function, arguments)
+
+
+def _shaped_like_an_input(result: Tensor, inputs: list[Value]) -> bool:
+    return any(isinstance(x, Tensor) and same_shape(x.shape, result.shape) for x in inputs)
 
 
 def _described(error: AnyGpuError, node: Node, inputs: list[Value]) -> AnyGpuError:

@@ -15,7 +15,7 @@ from anygpu.frontend.decoding import Decoder
 from anygpu.frontend.host import Value
 from anygpu.frontend.model import Body, Node
 from anygpu.graph.dims import is_static
-from anygpu.graph.dtypes import DType
+from anygpu.graph.dtypes import STRING, DType
 from anygpu.graph.tensor import Tensor
 from anygpu.graph.weights import Weight
 
@@ -46,7 +46,8 @@ def _complaint(domain: str, operator: str, opset: int, dtypes: tuple[DType | Non
             continue
         # Real files use types that only a later opset allows.
         allowed = {*parameter.types, *later.get(parameter.name, ())}
-        if _type_text(dtype) not in allowed:
+        is_boxed_map = dtype == STRING and all(text.startswith("map(") for text in allowed)
+        if _type_text(dtype) not in allowed and not is_boxed_map:
             return f"input {place} is {_type_text(dtype)}, but {parameter.name} takes {', '.join(sorted(allowed))}"
         other, wanted = bound.setdefault(parameter.type_str, (place, dtype))
         if parameter.is_homogeneous and dtype != wanted:

@@ -25,8 +25,22 @@ STUMP = {
     "n_targets": 1,
 }
 CATEGORIES = {"cats_int64s": [4, 7], "cats_strings": ["or", "é"]}
+THREE_CLASSES = {
+    "classlabels_ints": [0, 1, 2],
+    "vectors_per_class": [1, 1, 1],
+    "support_vectors": normal(6).tolist(),
+    "coefficients": normal(6, seed=1).tolist(),
+    "rho": [0.1, -0.2, 0.3],
+    "prob_a": [-2.0, -1.5, -3.0],
+    "prob_b": [0.1, 0.0, -0.1],
+    "kernel_type": "RBF",
+    "kernel_params": [0.5, 0.0, 3.0],
+}
 
 CASES = {
+    "svm probabilities": ([node("SVMClassifier", ["x"], ["y", "p"], domain=ML, **THREE_CLASSES)], normal(6, 2)),
+    "largest value as norm": ([node("Normalizer", ["x"], ["y"], domain=ML, norm="MAX")], normal(6, 3)),
+    "norm of a vector": ([node("Normalizer", ["x"], ["y"], domain=ML, norm="L2")], normal(6)),
     "string concat": ([node("StringConcat", ["x", "x"], ["y"])], WORDS),
     "string split": ([node("StringSplit", ["x"], ["y", "n"])], WORDS),
     "regex": ([node("RegexFullMatch", ["x"], ["m"], pattern=".o.*"), node("Not", ["m"], ["y"])], WORDS),

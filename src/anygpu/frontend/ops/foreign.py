@@ -66,7 +66,8 @@ def _attribute(schema: onnx.defs.OpSchema, name: str, value: Any) -> onnx.Attrib
         raise InvalidGraph(f"there is no attribute {name!r}")
     if isinstance(value, Weight):
         value = onnx.numpy_helper.from_array(value.load())
-    return helper.make_attribute(name, value, attr_type=schema.attributes[name].type.value)
+    declared: Any = schema.attributes[name].type
+    return helper.make_attribute(name, value, attr_type=declared.value)
 
 
 def _output_types(schema: onnx.defs.OpSchema, node: onnx.NodeProto, inputs: Sequence[Value]) -> list[DType | None]:
@@ -91,6 +92,8 @@ def _by_reference(operator: str, domain: str) -> Callable[..., list[Value]]:
     def run(*inputs: Value, opset: int, outputs: int, context: Context, **attributes: Any) -> list[Value]:
         from onnx.reference import ReferenceEvaluator  # slow to import, and few models need it
 
+        from anygpu.frontend.reference_fixes import FIXED
+
         try:
             schema = onnx.defs.get_schema(operator, opset, domain)
         except onnx.defs.SchemaError:
@@ -101,7 +104,7 @@ def _by_reference(operator: str, domain: str) -> Callable[..., list[Value]]:
         node = helper.make_node(operator, names, [f"y{place}" for place in range(outputs)], domain=domain)
         node.attribute.extend(_attribute(schema, name, value) for name, value in attributes.items())
         dtypes = _output_types(schema, node, inputs)
-        evaluator = ReferenceEvaluator(node, opsets={domain: opset})
+        evaluator = ReferenceEvaluator(node, opsets={domain: opset}, new_ops=FIXED)
 
         def evaluate(*arrays: Array) -> list[Array]:
             results = evaluator.run(None, {name: array for name, array in zip(names, arrays) if name})

@@ -83,7 +83,14 @@ class _Interpreter(Executable):
             for source in self._freed[tensor]:
                 del values[source]
         # A result may be a view of a weight or of a feed.
-        return [values[t] if kept else np.array(values[t], order="C") for t, kept in zip(self._graph.outputs, keep)]
+        return [values[t] if kept else _copy(t, values[t]) for t, kept in zip(self._graph.outputs, keep)]
+
+
+def _copy(tensor: Tensor, data: TensorData) -> Array:
+    try:
+        return np.array(data, order="C")
+    except MemoryError as error:
+        raise EPFail(f"{_place(tensor)}: out of host memory: {error}") from None
 
 
 def _place(tensor: Tensor) -> str:

@@ -5,7 +5,6 @@ A spelling never asks what the context supports. It offers what is right, and th
 
 from __future__ import annotations
 
-
 from anygpu.graph.tensor import Tensor
 from anygpu.providers.webnn.calls import Spellings, SpellingTable, Target
 from anygpu.providers.webnn.spellings import elementwise, movement, products, reductions, spatial
