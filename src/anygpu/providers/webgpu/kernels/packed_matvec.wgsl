@@ -1,11 +1,13 @@
 {# A vector times a panel of packed weights. A thread takes QUADS times four columns, and every SLICES-th word of them.
-   It unpacks in registers: a code is masked where it lies, and the vector's element is scaled down to make up for the
-   missing shift. The zero point is taken off once a word, times the sum of the elements.
+   It unpacks in registers: a code moved into the mantissa of the float BASE reads as BASE + code. That spares the
+   conversion, which bounded the kernel on an H100. BASE and the zero point are taken off once a word, times the sum
+   of the vector's elements.
 
    With `epsilon` the vector is RMS-normalised on the way. That only scales the result, so its squares are summed
    beside the products. #}
 {% from "common.wgsl" import entry with context %}
 {% set CELLS, CODES, MASK = PANEL // 4, 32 // BITS, 2 ** BITS - 1 %}
+{% set BASE = 0 if listed else 2 ** BITS %}
 {% set LANES = CELLS // QUADS %}
 {% set THREADS = LANES * SLICES %}
 {% set RUNS = [THREADS // CELLS, 8] | min if SLICES > 16 else 0 %}
@@ -13,6 +15,17 @@ var<workgroup> sums: array<vec4<f32>, {{ SLICES * CELLS }}>;
 {% if epsilon %}
 var<workgroup> squares: array<f32, {{ SLICES }}>;
 {% endif %}
+
+fn levels(words: vec4<u32>, first_bit: u32) -> vec4<f32> {
+{% if listed %}
+  let codes = (words >> vec4(first_bit)) & vec4({{ MASK }}u);
+  return vec4(level(codes.x), level(codes.y), level(codes.z), level(codes.w));
+{% else %}
+  const TOP = {{ 23 - BITS }}u;
+  let moved = (words << vec4(TOP - min(first_bit, TOP))) >> vec4(max(first_bit, TOP) - TOP);
+  return bitcast<vec4<f32>>((moved & vec4({{ MASK }}u << TOP)) | vec4({{ 127 + BITS }}u << 23u));
+{% endif %}
+}
 
 {{ entry(THREADS) }}
   let row = group % {{ rows }};
@@ -38,26 +51,15 @@ var<workgroup> squares: array<f32, {{ SLICES }}>;
       x{{ n }} *= load_gain(place * {{ CODES // 4 }}u + {{ n }}u);
     {% endif %}
       total += x{{ n }}.x + x{{ n }}.y + x{{ n }}.z + x{{ n }}.w;
-    {% if not listed %}
-      x{{ n }} *= vec4({% for i in range(4) %}0x1p-{{ (4 * n + i) * BITS }}f, {% endfor %});
-    {% endif %}
   {% endfor %}
   {% for q in range(QUADS) %}
       {
         let cell = lane + {{ q * LANES }}u;
         let codes = load_words(panel, word, cell);
-    {% if zero %}
-        var products = vec4(-{{ "(%s)" % zero }} * total);
-    {% else %}
-        var products = vec4<f32>(load_zeros(panel, word / {{ WORDS_IN_BLOCK }}u, cell)) * -total;
-    {% endif %}
+        let zero = vec4<f32>({{ zero or "load_zeros(panel, word / %du, cell)" % WORDS_IN_BLOCK }});
+        var products = (zero + {{ BASE }}.0) * -total;
     {% for i in range(CODES) %}
-      {% set x = "x%d.%s" % (i // 4, "xyzw"[i % 4]) %}
-      {% if listed %}
-        { let c = (codes >> vec4({{ i * BITS }}u)) & vec4({{ MASK }}u); products += vec4(level(c.x), level(c.y), level(c.z), level(c.w)) * {{ x }}; }
-      {% else %}
-        products += vec4<f32>(codes & vec4({{ MASK * 2 ** (i * BITS) }}u)) * {{ x }};
-      {% endif %}
+        products += levels(codes, {{ i * BITS }}u) * x{{ i // 4 }}.{{ "xyzw"[i % 4] }};
     {% endfor %}
         sum{{ q }} += products * load_scales(panel, word / {{ WORDS_IN_BLOCK }}u, cell);
       }
