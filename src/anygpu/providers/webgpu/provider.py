@@ -82,7 +82,7 @@ class Plans(Executable):
     @noted("compile", "plan")
     def _compile(self, symbols: list[int]) -> Replay:
         provider = self._provider
-        compiled = compile_graph(self._graph, provider.target, list(symbols))
+        compiled = compile_graph(self._graph, provider.target, list(symbols), provider.device.start_pipeline)
         provider.plans_compiled += 1
         return Replay(compiled.plan, compiled.weights, provider.device, provider.memory, provider.target.limits)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,11 +53,16 @@ def refusal(tensor: Tensor) -> str | None:
     return None
 
 
-def compile_graph(graph: Graph, target: Target, symbols: list[int]) -> Compiled:
-    """The symbols' values only guide choices of speed, unless the plan's guards say otherwise."""
+def compile_graph(
+    graph: Graph, target: Target, symbols: list[int], on_shader: Callable[[Shader], None] = lambda _: None
+) -> Compiled:
+    """The symbols' values only guide choices of speed, unless the plan's guards say otherwise.
+
+    `on_shader` gets each shader as soon as it is written, so that a driver can compile it meanwhile.
+    """
     with graph.symbols.assuming(symbols) as assumptions:
         graph = lower(graph, target)
-        assembly = Assembly(target)
+        assembly = Assembly(target, on_shader)
         for group in fuse(graph, target):
             _build(assembly, group)
         outputs = [_in_numpy_layout(assembly, tensor) for tensor in graph.outputs]

@@ -3,7 +3,7 @@ its result. Views, im2col, bias, activations and residuals all fuse in through t
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple
@@ -53,6 +53,7 @@ class Assembly:
     """What the kernels of one plan share."""
 
     target: Target
+    on_shader: Callable[[Shader], None]
     storages: dict[Tensor, Storage] = field(default_factory=dict)
     launches: list[Launch] = field(default_factory=list)
     checks: list[str] = field(default_factory=list)
@@ -191,6 +192,7 @@ class Kernel:
         uniforms = [value for _, value in self._uniforms.values()]
         launch = Launch(shader, list(self._bindings), uniforms, workgroups, label or template, self._group)
         self._assembly.launches.append(launch)
+        self._assembly.on_shader(shader)
 
 
 @cache

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ class Tile:
     pages: int = 1
 
     def __str__(self) -> str:
-        return "{}x{}x{} {}x{} s{} p{}".format(*astuple(self))
+        return "{}x{}x{} {}x{} s{} p{}".format(*vars(self).values())
 
     @property
     def threads(self) -> int:
@@ -50,7 +50,7 @@ class UnitTile:
     pages: int = 1
 
     def __str__(self) -> str:
-        return "{}x{}x{} units {}x{} p{}".format(*astuple(self))
+        return "{}x{}x{} units {}x{} p{}".format(*vars(self).values())
 
     @property
     def subgroups(self) -> int:

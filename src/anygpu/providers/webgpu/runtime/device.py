@@ -103,7 +103,7 @@ class Device:
         # Waking from a blocking wait took Dawn up to 1.5 ms, so a short one spins. Software needs the core itself.
         self.spin_seconds = 0.0 if adapter.kind == "software" else 0.05
         self._layouts: dict[tuple[Access, ...], tuple[Any, Any]] = {}
-        self._pipelines: OrderedDict[str, Pipeline] = OrderedDict()
+        self._pipelines: OrderedDict[str, Callable[[], Any]] = OrderedDict()  # each waits for its pipeline
 
         @self.ffi.callback("void(WGPUMapAsyncStatus, WGPUStringView, void *, void *)")  # type: ignore[untyped-decorator]
         def on_mapped(status: int, _message: Any, result: Any, _unused: Any) -> None:
@@ -151,30 +151,20 @@ class Device:
             finally:
                 self._lock.release()
 
-    def start_pipelines(self, shaders: Sequence[Shader]) -> Callable[[], list[Pipeline]]:
-        """Compile the new ones among the shaders, in parallel. The result waits for them."""
-        ready = {
-            shader.source: self._pipelines[shader.source] for shader in shaders if shader.source in self._pipelines
-        }
-        started = {}
-        for shader in sorted(shaders, key=lambda shader: -len(shader.source)):
-            if shader.source not in ready:
-                group_layout, layout = self._layout(tuple(shader.bindings))
-                started[shader.source] = self.binding.start_pipeline(self.native, shader.source, layout), group_layout
-        self.shaders_compiled += len(started)
-
-        def finish() -> list[Pipeline]:
-            for source, (result, group_layout) in started.items():
-                pipeline = result()
-                ready[source] = Pipeline(pipeline._internal, group_layout._internal, pipeline)
-            for source, pipeline in ready.items():
-                self._pipelines[source] = pipeline
-                self._pipelines.move_to_end(source)
-            while len(self._pipelines) > _KEPT_PIPELINES:
+    def start_pipeline(self, shader: Shader) -> None:
+        """Have another thread compile the shader, if it is new."""
+        if shader.source not in self._pipelines:
+            layout = self._layout(tuple(shader.bindings))[1]
+            self._pipelines[shader.source] = self.binding.start_pipeline(self.native, shader.source, layout)
+            self.shaders_compiled += 1
+            if len(self._pipelines) > _KEPT_PIPELINES:
                 self._pipelines.popitem(last=False)
-            return [ready[shader.source] for shader in shaders]
+        self._pipelines.move_to_end(shader.source)
 
-        return finish
+    def pipeline(self, shader: Shader) -> Pipeline:
+        self.start_pipeline(shader)
+        pipeline = self._pipelines[shader.source]()
+        return Pipeline(pipeline._internal, self._layout(tuple(shader.bindings))[0]._internal, pipeline)
 
     def _layout(self, accesses: tuple[Access, ...]) -> tuple[Any, Any]:
         if accesses not in self._layouts:

@@ -55,9 +55,8 @@ class Replay:
         self.device = device
         self._memory = memory
         self._limits = limits
-        finish_compiling = device.start_pipelines(plan.shaders)
         self._weights = memory.weights(weights)
-        self._pipelines = finish_compiling()
+        self._pipelines = [device.pipeline(shader) for shader in plan.shaders]
 
         self._dtypes = [np.dtype(output.dtype) for output in plan.outputs]
         self._status = next((n for n, buffer in enumerate(plan.buffers) if buffer.kind == "status"), None)
