@@ -55,3 +55,10 @@ def test_weights_stay_packed(case, stored):
 def test_the_plain_twins(name, path):
     model, feeds = ROWS[name][0]
     check(WEBGPU, model, feeds, ReferenceEvaluator(model).run(None, feeds), disableFastPaths=path)
+
+
+def test_a_sum_too_long_for_int32_stays_in_floats():
+    depth = 50_000
+    w = {"w": np.full((depth, 1), 255, U8), "w_scale": np.float32(1)}
+    model, feeds = qdq("MatMul", np.full((1, depth), 255, U8), (w, {}))
+    check(WEBGPU, model, feeds, [np.full((1, 1), (255 - 37) * 255 * depth * float(scales()), np.float32)])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from anygpu.graph.dims import ceil_div, same, same_shape
+from anygpu.graph.dims import ceil_div, product, same, same_shape
 from anygpu.graph.dtypes import FLOAT32, INT8, UINT8, is_integer
 from anygpu.graph.graph import Graph, absorb_origins
 from anygpu.graph.integer_products import integer_conv, integer_matmul
@@ -17,6 +17,8 @@ from anygpu.graph.tensor import Tensor
 
 # A scale of a whole column is repeated in blocks of this size, which add a thirty-second to 8-bit weights.
 _COLUMN_BLOCK = 128
+# A longer sum of products of bytes could overflow int32, where the floats that the model asks for do not.
+_MOST_TERMS = 2**31 // 255**2
 
 
 class _Quantized(NamedTuple):
@@ -71,7 +73,12 @@ def _dequantize_node(tensor: Tensor) -> Tensor:
 
 def integer_convolution(tensor: Tensor, _: Tensor) -> Tensor | None:
     op = tensor.op
-    if not isinstance(op, Conv) or op.channels_last or op.groups > 1:
+    if (
+        not isinstance(op, Conv)
+        or op.channels_last
+        or op.groups > 1
+        or product(tensor.inputs[1].shape[1:]) > _MOST_TERMS
+    ):
         return None
     x, w = map(_quantized, tensor.inputs)
     if x is None or w is None or not x.is_bytes_along(None) or not w.is_bytes_along(0):
@@ -86,6 +93,8 @@ def integer_product(tensor: Tensor, _: Tensor) -> Tensor | None:
         return None
     a, b = map(_quantized, tensor.inputs)
     if a is None or b is None or not a.is_bytes_along(tensor.rank - 2) or not b.is_bytes_along(tensor.rank - 1):
+        return None
+    if a.codes.shape[-1] > _MOST_TERMS:
         return None
     _absorb(tensor, *tensor.inputs)
     return _scaled(integer_matmul(a.codes, b.codes, a.zero, b.zero), a.scale, b.scale)
