@@ -78,8 +78,8 @@ def plant(monkeypatch):
                 return shader
             return replace(shader, source=re.sub(r"(?<!fn )\b(\w*tanh\()", r"0.9 * \1", shader.source))
 
-        start = Device.start_pipelines
-        monkeypatch.setattr(Device, "start_pipelines", lambda device, shaders: start(device, [*map(faulty, shaders)]))
+        pipeline = Device.pipeline
+        monkeypatch.setattr(Device, "pipeline", lambda device, shader: pipeline(device, faulty(shader)))
 
     return with_fault
 
