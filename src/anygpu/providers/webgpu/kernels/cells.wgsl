@@ -1,18 +1,14 @@
 {# RNN, GRU and LSTM steps. A workgroup runs one sequence of one layer. Each thread keeps the state of its own units,
    and publishes their hidden values for the next step's product. #}
 {% from "common.wgsl" import entry with context %}
-{% set SHARES = (HIDDEN + THREADS - 1) // THREADS %}
-{% set WHOLE = HIDDEN // UNROLL * UNROLL %}
 {% set Gates = "f32" if cell == "rnn" else "vec4<f32>" %}
 {% set barrier = "workgroupBarrier();" if on_chip else "storageBarrier();" %}
 {# Repeats its body for each of the thread's units, whose state is at `own`. #}
 {% macro for_own_units() %}
-{% for share in range(SHARES) %}
-  if thread + {{ share * THREADS }}u < {{ HIDDEN }}u {
-    let unit = thread + {{ share * THREADS }}u;
-    let own = {{ share }}u;
+  for (var own = 0u; own < {{ shares if SHARES > 1 else '1u' }}; own++) {
+    let unit = thread + own * {{ THREADS }}u;
+    if unit >= {{ HIDDEN }}u { break; }
 {{ caller() }}  }
-{% endfor %}
 {% endmacro %}
 
 {% if on_chip %}
@@ -27,7 +23,7 @@ fn clipped(x: f32) -> f32 { return {{ "f32_min(f32_max(x, -" ~ clip ~ "), " ~ cl
 fn recall(first: u32, layer: u32, unit: u32) -> {{ Gates }} {
   var sum = {{ Gates }}();
 {% if WHOLE %}
-  for (var source = 0u; source < {{ WHOLE }}u; source += {{ UNROLL }}u) {
+  for (var source = 0u; source < {{ whole }}; source += {{ UNROLL }}u) {
   {% for step in range(UNROLL) %}
     sum += published[first + source + {{ step }}u] * load_weights(layer, source + {{ step }}u, unit, 0u);
   {% endfor %}

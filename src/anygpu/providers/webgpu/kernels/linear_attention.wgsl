@@ -1,49 +1,61 @@
-{# The columns of a head's state never meet, so each thread carries one through all the steps, with no barrier. #}
-{% from "common.wgsl" import entry with context %}
-{# Repeats its body for each `quad` of the column. #}
+{# The columns of a head's state never meet. LANES threads keep one in their registers through all the steps, each
+   with every LANES-th group of four rows, and add up their shares of each dot product. #}
+{% from "common.wgsl" import entry, all_reduce with context %}
+{% set COLUMNS = THREADS // LANES %}
+{# Repeats its body for each of the thread's groups of rows: `state` in the thread, and `quad` in the column. #}
 {% macro for_quads() %}
-  for (var block = 0u; block < {{ QUADS }}u; block += {{ UNROLL }}u) {
-{% for step in range(UNROLL) %}
-    { let quad = {{ "" if QUADS == UNROLL else "block + " }}{{ step }}u; {{ caller() }} }
+{% for own in range(QUADS) %}
+  { let quad = lane + {{ own * LANES }}u; {{ caller("state" ~ own) }} }
 {% endfor %}
-  }
 {% endmacro %}
+{{ all_reduce("add_lanes", "f32", "a + b", THREADS, LANES, COLUMNS) }}
+fn total(shares: vec4<f32>, thread: u32) -> f32 {
+  let sum = add_lanes(dot(shares, vec4(1.0)), thread % {{ COLUMNS }}u, thread / {{ COLUMNS }}u);
+  workgroupBarrier();
+  return sum;
+}
 fn load_quad(quad: u32, head: u32, column: u32) -> vec4<f32> {
-  return vec4({% for lane in range(4) %}load_state(4u * quad + {{ lane }}u, head, column), {% endfor %});
+  var value: vec4<f32>;
+  for (var i = 0u; i < 4u; i++) { value[i] = load_state(4u * quad + i, head, column); }
+  return value;
 }
 fn store_quad(first: u32, quad: u32, head: u32, column: u32, value: vec4<f32>) {
-{% for lane in range(4) %}
-  if 4u * quad + {{ lane }}u < {{ DEPTH }}u { store(first + 4u * quad + {{ lane }}u, head, column, value[{{ lane }}]); }
-{% endfor %}
+  for (var i = 0u; i < 4u; i++) {
+    if 4u * quad + i < {{ DEPTH }}u { store(first + 4u * quad + i, head, column, value[i]); }
+  }
 }
 
 {{ entry(THREADS) }}
-  let task = group * {{ THREADS }}u + thread;
-  if task >= {{ count }} { return; }
-  let head = task / {{ width }};
+  let lane = thread / {{ COLUMNS }}u;
+  let task = group * {{ COLUMNS }}u + thread % {{ COLUMNS }}u;
+  let inside = task < {{ count }};
+  let head = select(0u, task / {{ width }}, inside);
   let column = task % {{ width }};
-  var state: array<vec4<f32>, {{ QUADS }}>;
-{% call for_quads() %}state[quad] = load_quad(quad, head, column);{% endcall %}
+{% for own in range(QUADS) %}
+  var state{{ own }} = load_quad(lane + {{ own * LANES }}u, head, column);
+{% endfor %}
 
   var row = 0u;
   for (var time = 0u; time < {{ steps }}; time++) {
-    var known = vec4(0.0);
-{% call for_quads() %}state[quad] *= load_decay(time, head, quad); known += state[quad] * load_key(time, head, quad);{% endcall %}
+{% call(state) for_quads() %}{{ state }} *= load_decay(time, head, quad);{% endcall %}
     var update = load_value(time, head, column);
 {% if delta %}
-    update = load_rate(time, head) * (update - dot(known, vec4(1.0)));
+    var known = vec4(0.0);
+{% call(state) for_quads() %}known += {{ state }} * load_key(time, head, quad);{% endcall %}
+    update = load_rate(time, head) * (update - total(known, thread));
 {% endif %}
-{% call for_quads() %}state[quad] += load_key(time, head, quad) * update;{% endcall %}
+{% call(state) for_quads() %}{{ state }} += load_key(time, head, quad) * update;{% endcall %}
     for (var answer = 0u; answer < {{ ANSWERS }}u; answer++) {
-      var sum = vec4(0.0);
-{% call for_quads() %}sum += state[quad] * load_query(time, head, answer, quad);{% endcall %}
-      store(row, head, column, dot(sum, vec4(1.0)));
+      var shares = vec4(0.0);
+{% call(state) for_quads() %}shares += {{ state }} * load_query(time, head, answer, quad);{% endcall %}
+      let sum = total(shares, thread);
+      if inside && lane == 0u { store(row, head, column, sum); }
       row++;
     }
 {% if snapshots %}
-{% call for_quads() %}store_quad(row, quad, head, column, state[quad]);{% endcall %}
+{% call(state) for_quads() %}if inside { store_quad(row, quad, head, column, {{ state }}); }{% endcall %}
     row += {{ DEPTH }}u;
 {% endif %}
   }
-{% call for_quads() %}store_quad(row, quad, head, column, state[quad]);{% endcall %}
+{% call(state) for_quads() %}if inside { store_quad(row, quad, head, column, {{ state }}); }{% endcall %}
 }

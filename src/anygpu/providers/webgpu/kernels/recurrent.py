@@ -14,11 +14,12 @@ from anygpu.providers.webgpu.compiler.kernel import Kernel, Tiled
 from anygpu.providers.webgpu.compiler.registry import builds, lowers
 from anygpu.providers.webgpu.compiler.storage import Storage
 from anygpu.providers.webgpu.compiler.target import Target
+from anygpu.providers.webgpu.kernels.reduce import power_of_two
 
-_CELL_THREADS = 256
+_CELL_THREADS = 1024
 _CELL_UNROLL = 16
-_COLUMN_THREADS = 32
-_COLUMN_UNROLL = 128  # a column of up to this many numbers is indexed by constants only, so it stays in registers
+_COLUMN_THREADS = 64
+_ROWS_PER_THREAD = 16
 
 _ACTIVATIONS = {
     "relu": "f32_max(x, 0.0)",
@@ -54,7 +55,7 @@ def _in_dispatches(
     """Chain `run(start, stop, state)` over the steps, each of which loops this many times."""
     parts, start = [], 0
     if target.loop_budget is not None:
-        most = max(target.loop_budget // iterations - 2, 1)
+        most = max(target.loop_budget // iterations, 1)
         while steps > start + most:
             result = run(start, start + most, state)
             split = result.shape[0] - state.shape[0]
@@ -78,8 +79,9 @@ def lower_recurrent(op: Recurrent, y: Tensor, target: Target) -> Tensor:
         steps = CellSteps(op.cell, op.activations, op.clip)
         return gates.slice(0, start, stop).then(steps, weights, state, taken.slice(0, start, stop), extra)
 
-    products = int(ceil_div(hidden, _cell_threads(hidden, target))) * (2 if op.cell == "gru" else 1)
-    return _in_dispatches(run, gates.shape[0], initial, products * (hidden // _CELL_UNROLL + 2) + 1, target)
+    shares, products = int(ceil_div(hidden, _cell_threads(hidden, target))), 2 if op.cell == "gru" else 1
+    iterations = (shares + 1) * (products * (hidden // _CELL_UNROLL + 4) + 1) + 1
+    return _in_dispatches(run, gates.shape[0], initial, iterations, target)
 
 
 def _activation(activation: Activation) -> str:
@@ -98,6 +100,7 @@ def build_cells(op: CellSteps, y: Tensor, kernel: Kernel) -> None:
     kernel.reader("is_taken", taken, time=steps, lane=lanes)
     kernel.reader("load_extra", extra, layer=layers, part=extra.shape[1], unit=hidden)
     kernel.writer("store", time=y.shape[0], lane=lanes, unit=hidden)
+    shares, whole = max(int(ceil_div(hidden, threads)), 1), hidden - hidden % _CELL_UNROLL
     on_chip = 4 * hidden <= kernel.target.limits.workgroup_bytes // 16 * 16
     if not on_chip:
         kernel.array("published", Storage(FLOAT32, lanes * hidden), "f32", writable=True)
@@ -108,6 +111,11 @@ def build_cells(op: CellSteps, y: Tensor, kernel: Kernel) -> None:
         THREADS=threads,
         HIDDEN=max(hidden, 1),
         UNROLL=_CELL_UNROLL,
+        SHARES=shares,
+        WHOLE=whole,
+        # The same two as uniforms: a driver that unrolled these loops too would take seconds to compile.
+        shares=kernel.uniform(shares),
+        whole=kernel.uniform(whole),
         cell=op.cell,
         on_chip=on_chip,
         activations=tuple(map(_activation, op.activations)),
@@ -115,6 +123,13 @@ def build_cells(op: CellSteps, y: Tensor, kernel: Kernel) -> None:
         steps=kernel.uniform(steps),
         batch=kernel.uniform(batch),
     )
+
+
+def _column_layout(depth: int, target: Target) -> tuple[int, int, int]:
+    """A workgroup's threads, how many of them share a column, and how many groups of four rows each of those holds."""
+    threads = power_of_two(_COLUMN_THREADS, min(target.limits.invocations, target.limits.workgroup_bytes // 8))
+    lanes = power_of_two(depth / _ROWS_PER_THREAD, threads)
+    return threads, lanes, int(ceil_div(depth, 4 * lanes))
 
 
 @lowers(LinearAttention)
@@ -125,16 +140,16 @@ def lower_linear_attention(op: LinearAttention, y: Tensor, target: Target) -> Te
         first, *others = (x.slice(0, start, stop) for x in (queries, keys, values, *factors))
         return first.then(ColumnSteps(op.snapshots), *others[:2], state, *others[2:])
 
-    answers, blocks = int(queries.shape[2]), int(ceil_div(keys.shape[2], _COLUMN_UNROLL))
-    return _in_dispatches(run, keys.shape[0], initial, (answers + 3) * (blocks + 2), target)
+    _, _, quads = _column_layout(int(keys.shape[2]), target)
+    return _in_dispatches(run, keys.shape[0], initial, int(queries.shape[2]) + 2 + 5 * quads * op.snapshots, target)
 
 
 @builds(ColumnSteps)
 def build_columns(op: ColumnSteps, y: Tensor, kernel: Kernel) -> None:
     queries, keys, values, state, decay, *rates = y.inputs
     steps, heads, answers, depth, width = *queries.shape[:2], *map(int, queries.shape[2:]), values.shape[2]
-    threads, unroll = min(_COLUMN_THREADS, kernel.target.limits.invocations), min(_COLUMN_UNROLL, depth + -depth % 4)
-    padded = Tiled(depth, unroll)
+    threads, lanes, quads = _column_layout(depth, kernel.target)
+    padded = Tiled(depth, 4 * lanes)
     kernel.reader("load_query", queries, width=4, time=steps, head=heads, answer=answers, quad=padded)
     kernel.reader("load_key", keys, width=4, time=steps, head=heads, quad=padded)
     kernel.reader("load_decay", decay, width=4, time=steps, head=heads, quad=padded)
@@ -145,11 +160,11 @@ def build_columns(op: ColumnSteps, y: Tensor, kernel: Kernel) -> None:
     kernel.writer("store", row=y.shape[0], head=heads, column=width)
     kernel.launch(
         "linear_attention",
-        ceil_div(heads * width, threads),
+        ceil_div(heads * width, threads // lanes),
         THREADS=threads,
         DEPTH=depth,
-        QUADS=ceil_div(depth, unroll) * unroll // 4,
-        UNROLL=unroll // 4,
+        LANES=lanes,
+        QUADS=quads,
         ANSWERS=answers,
         delta=bool(rates),
         snapshots=op.snapshots,
