@@ -291,3 +291,19 @@ fn i64_pow(x: vec2<u32>, y: vec2<u32>) -> vec2<u32> {
 }
 // An index that does not fit in 32 bits is out of range anyway, and stays so.
 fn saturate_i64(x: vec2<u32>) -> i32 { return select(2147483647, i32(x.x), all(i64_from_i32(i32(x.x)) == x)); }
+
+// The first word of Threefry-2x32-20, as `RandomBits` defines it.
+fn threefry_word(key: vec2<u32>, counter: vec2<u32>) -> u32 {
+  var keys = vec3(key, key.x ^ key.y ^ 0x1bd11bdau);
+  var v = counter + key;
+  for (var block = 1u; block <= 5u; block++) {
+    let bits = select(vec4(17u, 29u, 16u, 24u), vec4(13u, 15u, 26u, 6u), block % 2u == 1u);
+    v = threefry_round(threefry_round(threefry_round(threefry_round(v, bits.x), bits.y), bits.z), bits.w);
+    keys = keys.yzx;
+    v += keys.xy + vec2(0u, block);
+  }
+  return v.x;
+}
+fn threefry_round(v: vec2<u32>, bits: u32) -> vec2<u32> {
+  return vec2(v.x + v.y, ((v.y << bits) | (v.y >> (32u - bits))) ^ (v.x + v.y));
+}
