@@ -10,6 +10,9 @@ import math
 import statistics
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +36,7 @@ MODELS = {
     "1B": dict(zip(_KEYS, (2048, 16, 32, 8, 8192, 128256))) | _COMMON,
 }
 PROMPT, STEPS, CAPACITY = 128, 128, 512
-_ROUNDS, _PREFILLS = 2, 5
+_PREFILL_SECONDS = 0.5
 _TOLERANCE = 1e-2
 
 
@@ -144,7 +147,10 @@ def generate(runner, tokens):
         logits = runner.step(counts(tokens, new, total), first=new == total)
         return time.perf_counter() - start, logits.copy()
 
-    prefills = [timed(PROMPT, PROMPT) for _ in range(_PREFILLS)]
+    # An idle card lowers its clock, and takes this long to raise it again.
+    prefills, end = [], time.perf_counter() + _PREFILL_SECONDS
+    while not prefills or time.perf_counter() < end:
+        prefills.append(timed(PROMPT, PROMPT))
     steps = [timed(1, PROMPT + number + 1) for number in range(STEPS)]
     return [took for took, _ in prefills], [took for took, _ in steps], np.stack([prefills[-1][1], steps[-1][1]])
 
@@ -156,51 +162,52 @@ def expected_logits(path, config, tokens):
     return np.stack(logits).astype(np.float32)
 
 
-def own_runners(path, config, tokens, binding):
-    """And the most GPU memory that they took with a fixed cache, less that cache."""
-    session = anygpu_session(path, binding=binding)
-    device = session._placer.providers[0].device
-    before = device.peak_allocated = device.allocated
-    runners = {f"{binding} fixed": FixedCache(anygpu, session, config)}
-    cache_bytes = device.allocated - before
-    generate(runners[f"{binding} fixed"], tokens)
-    memory = device.peak_allocated - before - cache_bytes
-    runners[f"{binding} growing"] = GrowingCache(anygpu, session, config)
-    generate(runners[f"{binding} growing"], tokens)
-    return runners, memory
+_CACHES = {"fixed": FixedCache, "growing": GrowingCache, "capture": CapturedCache}
+_runners = []  # each has a process to itself, so that all compile side by side
 
 
-def peer_runners(path, config, tokens):
-    ort, session = peer_library(), peer_session(path, "default")
-    runners = {"peer fixed": FixedCache(ort, session, config), "peer growing": GrowingCache(ort, session, config)}
-    for runner in runners.values():
-        generate(runner, tokens)
-    try:
-        captured = CapturedCache(ort, peer_session(path, "capture"), config)
-        generate(captured, tokens)
-    except Exception as error:
-        print(f"ONNX Runtime refuses graph capture: {str(error)[:200]}", file=sys.stderr)
-        return runners
-    return runners | {"peer capture": captured}
+def open_runner(name, path, config, tokens):
+    """For anygpu, gives the most GPU memory that it has taken, less what the runner made itself: a fixed cache."""
+    runtime, kind = name.split()
+    if runtime == "peer":
+        library, session = peer_library(), peer_session(path, "capture" if kind == "capture" else "default")
+    else:
+        library, session = anygpu, anygpu_session(path, binding=runtime)
+    _runners.append(runner := _CACHES[kind](library, session, config))
+    device = None if runtime == "peer" else session._placer.providers[0].device
+    cache_bytes = device and device.allocated
+    runner.step(counts(tokens, PROMPT, PROMPT), first=True)
+    for total in range(PROMPT + 1, PROMPT + 5):
+        runner.step(counts(tokens, 1, total), first=False)
+    return device and device.peak_allocated - cache_bytes
 
 
-def measure(path, config, bindings):
+def take_turn(tokens):
+    return generate(_runners[0], tokens)
+
+
+def measure(path, config, bindings, rounds):
     tokens = np.random.default_rng(1).integers(0, config["vocab_size"], PROMPT + STEPS, np.int32)
-    expected, runners, memory = expected_logits(path, config, tokens), peer_runners(path, config, tokens), {}
-    for binding in bindings:
-        own, memory[binding] = own_runners(path, config, tokens, binding)
-        runners |= own
-    # Runners take turns, so that none has the card warmer or the machine quieter than another.
-    rounds = [{name: generate(runner, tokens) for name, runner in runners.items()} for _ in range(_ROUNDS)]
+    names = [f"peer {kind}" for kind in _CACHES] + [f"{b} {kind}" for b in bindings for kind in ("fixed", "growing")]
+    with ExitStack() as stack:
+        workers = {name: stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"))) for name in names}
+        opened = {name: worker.submit(open_runner, name, path, config, tokens) for name, worker in workers.items()}
+        expected = expected_logits(path, config, tokens)
+        if refusal := opened["peer capture"].exception():
+            print(f"ONNX Runtime refuses graph capture: {str(refusal)[:200]}", file=sys.stderr)
+            names.remove("peer capture")
+        memory = {name: opened[name].result() for name in names}
+        # Runners take turns, so that none has the card warmer or the machine quieter than another.
+        turns = [{name: workers[name].submit(take_turn, tokens).result() for name in names} for _ in range(rounds)]
     figures = {
         name: {
-            "prefill": 1000 * statistics.median(took for results in rounds for took in results[name][0]),
-            "token": 1000 * statistics.median(took for results in rounds for took in results[name][1]),
-            "error": max(map(relative_error, rounds[-1][name][2], expected)),
+            "prefill": 1000 * statistics.median(took for results in turns for took in results[name][0]),
+            "token": 1000 * statistics.median(took for results in turns for took in results[name][1]),
+            "error": max(map(relative_error, turns[-1][name][2], expected)),
         }
-        for name in runners
+        for name in names
     }
-    return {"runners": figures, "memory": memory, "file": path.stat().st_size}
+    return {"runners": figures, "memory": {b: memory[f"{b} fixed"] for b in bindings}, "file": path.stat().st_size}
 
 
 def report(model, result):
@@ -217,7 +224,7 @@ def report(model, result):
                 "" if own["error"] <= _TOLERANCE else " WRONG"
             )
             right &= own["error"] <= _TOLERANCE
-        print(line)
+        print(line, flush=True)
     for binding, size in result["memory"].items():
         print(
             f"{model:5} {binding}: {size / 1e6:.0f} MB beside the cache, {size / result['file']:.2f} times the file",
@@ -231,6 +238,7 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--only", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--bindings", nargs="+", choices=BINDINGS, default=BINDINGS)
+    parser.add_argument("--rounds", type=int, default=3, help="how many turns each runner takes")
     parser.add_argument("--json", type=Path, help="write all figures here")
     arguments = parser.parse_args()
 
@@ -240,7 +248,7 @@ def main():
         path = arguments.folder / f"llama-{name}.onnx"
         if not path.exists():
             onnx.save(seeded_model(MODELS[name]), path)
-        results[name] = measure(path, MODELS[name], arguments.bindings)
+        results[name] = measure(path, MODELS[name], arguments.bindings, arguments.rounds)
         right &= report(name, results[name])
     if arguments.json:
         arguments.json.write_text(json.dumps(results, indent=1), encoding="utf-8")

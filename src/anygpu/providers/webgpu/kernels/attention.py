@@ -218,6 +218,7 @@ def build_flash(op: Flash, y: Tensor, kernel: Kernel) -> None:
         label=f"attention {batch * heads}x{queries}x{op.keys} ({tile})",
         ROWS=tile.rows,
         TM=tile.thread_rows,
+        ZIGZAG=tile.zigzag,
         TX=tile.query_threads,
         UNROLL=math.gcd(tile.unroll, parameters["DQ"]),
         KEY_UNROLL=math.gcd(tile.unroll, tile.query_threads),

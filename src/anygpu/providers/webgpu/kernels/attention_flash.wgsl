@@ -38,13 +38,13 @@ var<workgroup> shared_span: vec2<u32>;
 {# Gives each thread `name`0, `name`1...: the combination, for each of its queries, of the query's threads' `value`. #}
 {% macro across_threads(name, value, combine) %}
   {% for pack in range(PACKS) %}
-    exchange[thread + {{ pack * THREADS }}u] = vec4({% for i in range(4) %}{{ value }}{{ [4 * pack + i, TM - 1] | min }}, {% endfor %});
+    exchange[ty * {{ TX }}u + tx + {{ pack * THREADS }}u] = vec4({% for i in range(4) %}{{ value }}{{ [4 * pack + i, TM - 1] | min }}, {% endfor %});
   {% endfor %}
     workgroupBarrier();
   {% for pack in range(PACKS) %}
-    var {{ name }}_pack{{ pack }} = exchange[thread - tx + {{ pack * THREADS }}u];
+    var {{ name }}_pack{{ pack }} = exchange[ty * {{ TX }}u + {{ pack * THREADS }}u];
     {% for other in range(1, TX) %}
-    { let a = {{ name }}_pack{{ pack }}; let b = exchange[thread - tx + {{ pack * THREADS + other }}u]; {{ name }}_pack{{ pack }} = {{ combine }}; }
+    { let a = {{ name }}_pack{{ pack }}; let b = exchange[ty * {{ TX }}u + {{ pack * THREADS + other }}u]; {{ name }}_pack{{ pack }} = {{ combine }}; }
     {% endfor %}
   {% endfor %}
   {% for i in range(TM) %}
@@ -58,8 +58,13 @@ var<workgroup> shared_span: vec2<u32>;
   let head = group / {{ parts }} / {{ row_tiles }} % {{ HEADS }}u;
   let batch = group / {{ parts }} / {{ row_tiles }} / {{ HEADS }}u;
   let shared_head = head / {{ HEADS // GROUPS }}u;
+{% if ZIGZAG %}
+  let tx = thread / 2u % {{ TX }}u;
+  let ty = thread / {{ 2 * TX }}u * 2u + thread % 2u;
+{% else %}
   let tx = thread % {{ TX }}u;
   let ty = thread / {{ TX }}u;
+{% endif %}
   let start_state = initial(head, part == 0u && tx == 0u);
 {% for i in range(TM) %}
   let query{{ i }} = min(first_query + ty + {{ i * TY }}u, {{ queries }} - 1u);

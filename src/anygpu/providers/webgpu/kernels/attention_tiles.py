@@ -24,6 +24,7 @@ class Tile(NamedTuple):
     thread_rows: int
     query_threads: int
     unroll: int = 2
+    zigzag: bool = True
 
     def __str__(self) -> str:
         return f"{self.rows}x{self.keys} t{self.thread_rows} u{self.unroll}"
@@ -52,9 +53,7 @@ class Tile(NamedTuple):
 # A software adapter takes seconds to compile a large tile, and runs it no faster.
 COMPACT = Tile(16, 2, 4, 1)
 TILES = (
-    Tile(64, 8, 8),
     Tile(64, 4, 8),
-    Tile(128, 8, 8),
     Tile(32, 4, 16),
     Tile(32, 4, 8),
     Tile(32, 2, 8),
