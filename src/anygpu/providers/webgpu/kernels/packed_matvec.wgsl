@@ -1,7 +1,6 @@
 {# A vector times a panel of packed weights. A thread takes QUADS times four columns, and every SLICES-th word of them.
-   It unpacks in registers: a code moved into the mantissa of the float BASE reads as BASE + code. That spares the
-   conversion, which bounded the kernel on an H100. BASE and the zero point are taken off once a word, times the sum
-   of the vector's elements.
+   It unpacks in registers: a code moved into the mantissa of the float BASE reads as BASE + code. BASE and the
+   zero point are taken off once a word, times the sum of the vector's elements.
 
    With `epsilon` the vector is RMS-normalised on the way. That only scales the result, so its squares are summed
    beside the products. #}
@@ -38,33 +37,39 @@ fn levels(words: vec4<u32>, first_bit: u32) -> vec4<f32> {
 {% endfor %}
 
   for (var step = 0u; step < {{ STEPS }}u; step += {{ UNROLL }}u) {
+{# All loads come first, so that their waits overlap. Past the end the vector is zero, so any word will do. #}
 {% for u in range(UNROLL) %}
-    {
-      let place = (step + {{ u }}u) * {{ SLICES }}u + slice;
-      {# Past the end the vector is zero, so any word will do. #}
-      let word = {{ "place" if WORDS % SLICES == 0 else "min(place, %du)" % (WORDS - 1) }};
-      var total = 0.0;
-  {% for n in range(CODES // 4) %}
-      var x{{ n }} = load_x(row, place * {{ CODES // 4 }}u + {{ n }}u);
-    {% if epsilon %}
-      square += x{{ n }} * x{{ n }};
-      x{{ n }} *= load_gain(place * {{ CODES // 4 }}u + {{ n }}u);
-    {% endif %}
-      total += x{{ n }}.x + x{{ n }}.y + x{{ n }}.z + x{{ n }}.w;
-  {% endfor %}
+    let place{{ u }} = (step + {{ u }}u) * {{ SLICES }}u + slice;
+    let word{{ u }} = {{ "place%d" % u if WORDS % SLICES == 0 else "min(place%d, %du)" % (u, WORDS - 1) }};
   {% for q in range(QUADS) %}
-      {
-        let cell = lane + {{ q * LANES }}u;
-        let codes = load_words(panel, word, cell);
-        let zero = vec4<f32>({{ zero or "load_zeros(panel, word / %du, cell)" % WORDS_IN_BLOCK }});
-        var products = (zero + {{ BASE }}.0) * -total;
-    {% for i in range(CODES) %}
-        products += levels(codes, {{ i * BITS }}u) * x{{ i // 4 }}.{{ "xyzw"[i % 4] }};
-    {% endfor %}
-        sum{{ q }} += products * load_scales(panel, word / {{ WORDS_IN_BLOCK }}u, cell);
-      }
+    let codes{{ u }}_{{ q }} = load_words(panel, word{{ u }}, lane + {{ q * LANES }}u);
   {% endfor %}
+{% endfor %}
+{% for u in range(UNROLL) %}
+  {% for q in range(QUADS) %}
+    {% set block = "panel, word%d / %du, lane + %du" % (u, WORDS_IN_BLOCK, q * LANES) %}
+    let scale{{ u }}_{{ q }} = load_scales({{ block }});
+    let zero{{ u }}_{{ q }} = vec4<f32>({{ zero or "load_zeros(%s)" % block }});
+  {% endfor %}
+  {% for n in range(CODES // 4) %}
+    var x{{ u }}_{{ n }} = load_x(row, place{{ u }} * {{ CODES // 4 }}u + {{ n }}u);
+    {% if epsilon %}
+    square += x{{ u }}_{{ n }} * x{{ u }}_{{ n }};
+    x{{ u }}_{{ n }} *= load_gain(place{{ u }} * {{ CODES // 4 }}u + {{ n }}u);
+    {% endif %}
+  {% endfor %}
+{% endfor %}
+{% for u in range(UNROLL) %}
+    let total{{ u }} = dot(vec4(1.0), {% for n in range(CODES // 4) %}{{ " + " if n }}x{{ u }}_{{ n }}{% endfor %});
+  {% for q in range(QUADS) %}
+    {
+      var products = (zero{{ u }}_{{ q }} + {{ BASE }}.0) * -total{{ u }};
+    {% for i in range(CODES) %}
+      products += levels(codes{{ u }}_{{ q }}, {{ i * BITS }}u) * x{{ u }}_{{ i // 4 }}.{{ "xyzw"[i % 4] }};
+    {% endfor %}
+      sum{{ q }} += products * scale{{ u }}_{{ q }};
     }
+  {% endfor %}
 {% endfor %}
   }
 
