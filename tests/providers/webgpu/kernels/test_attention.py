@@ -59,6 +59,21 @@ def test_decoding_with_a_gpus_workgroups(depth):
     check_kernel(*attention(1, 300, depth), "attention (decode)", is_software=False)
 
 
+@pytest.mark.parametrize(
+    "case",
+    [
+        {"keys": 70, "depth": 20, "width": 7, "is_causal": 1, "left_window_size": 20, "lengths": [70, 2]},
+        {"keys": 1030, "depth": 8, "mask": normal(2, 1, 1, 1030, dtype=np.float16), "dynamic": True},
+    ],
+    ids=["window", "in parts"],
+)
+def test_matrix_units(case):
+    model, feeds = attention(40, dtype=np.float16, **case)
+    if open_session(model, WEBGPU)._placer.providers[0].target.matrix_shape is None:
+        pytest.skip("the device has no subgroup matrices")
+    check_kernel(model, feeds, "units")
+
+
 def check_tile(monkeypatch, tile, parts):
     monkeypatch.setattr(Target, "choose", lambda self, name, candidates: (tile, parts))
     check_kernel(*attention(70, 150, depth=32, is_causal=1, lengths=[150, 90]), str(tile))

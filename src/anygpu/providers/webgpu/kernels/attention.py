@@ -18,7 +18,7 @@ from anygpu.providers.webgpu.compiler.kernel import Kernel, Tiled
 from anygpu.providers.webgpu.compiler.registry import builds, lowers
 from anygpu.providers.webgpu.compiler.target import Target
 from anygpu.providers.webgpu.kernels.append import Reserved, has_whole_quads, slot_of
-from anygpu.providers.webgpu.kernels.attention_tiles import COMPACT, Problem, Tile, ranked
+from anygpu.providers.webgpu.kernels.attention_tiles import COMPACT, Problem, Tile, UnitTile, ranked, unit_tiles
 
 _MOST_DECODED_QUERIES = 8
 _MOST_DECODED_QUADS = 64  # of a head
@@ -43,7 +43,7 @@ class Planned(Primitive):
 
 @dataclass(frozen=True, eq=False)
 class Flash(Planned):
-    tile: Tile
+    tile: Tile | UnitTile
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,9 +94,11 @@ def lower_attention(op: Attention, y: Tensor, target: Target) -> Tensor:
     problem = Problem(
         *map(estimate, (q.shape[0] * q.shape[1], q.shape[2], keys)), *(_quads(x.shape[3]) for x in (k, v))
     )
-    options = ranked(problem, target.limits, target.compute_units)
+    options: list[tuple[Tile | UnitTile, int]] = [*ranked(problem, target.limits, target.compute_units)]
     if target.is_software and COMPACT.fits(problem, target.limits):
         options = [(COMPACT, 1), *options]
+    if (shape := target.matrix_units_for(y.dtype)) is not None:
+        options = [*unit_tiles(problem, shape, target.limits, target.compute_units), *options]
     if not options:
         return op.expand(*y.inputs)
     name = "attention {}x{}x{}x{}x{} {}".format(*problem, y.dtype.name)
@@ -148,12 +150,12 @@ def _score_reader(kernel: Kernel, name: str, x: Tensor, width: int, **axes: Dim 
     kernel.reader(f"load_{name}", Tensor(Broadcast(shape), (x,), ()), width=width, **axes)  # type: ignore[arg-type]
 
 
-def _common(op: Planned, y: Tensor, kernel: Kernel, key: Tiled, width: int) -> dict[str, Any]:
+def _common(op: Planned, y: Tensor, kernel: Kernel, key: Tiled, width: int, depth: int = 4) -> dict[str, Any]:
     """Declare the hooks that `attention.wgsl` uses, and give its parameters. `width` keys are scored at once."""
     given, attention = dict(zip(op.names, y.inputs)), op.attention
     batch, queries, heads, _ = y.shape
     q = given["q"]
-    kernel.reader("load_q", q, width=4, batch=batch, head=heads, query=queries, quad=q.shape[3])
+    kernel.reader("load_q", q, width=4, batch=batch, head=heads, query=queries, quad=Tiled(q.shape[3], depth))
     for name in attention.extras:
         if name in ("keep", "bias"):
             _score_reader(kernel, name, given[name], width, batch=batch, head=heads, query=queries, key=key)
@@ -206,25 +208,25 @@ def _cache_reader(kernel: Kernel, name: str, x: Tensor, tile: int = 4) -> None:
 
 @builds(Flash)
 def build_flash(op: Flash, y: Tensor, kernel: Kernel) -> None:
-    (_, k, v, *_), tile = y.inputs, Tile(*op.tile)
-    batch, queries, heads, _ = y.shape
-    _cache_reader(kernel, "k", k)
-    _cache_reader(kernel, "v", v, 4 * tile.query_threads)
-    parameters = _common(op, y, kernel, Tiled(op.keys, tile.keys), 4)
+    (_, k, v, *_), (batch, queries, heads, _), tile = y.inputs, y.shape, op.tile
+    depth, width = (tile.depth, tile.width) if isinstance(tile, UnitTile) else (4, 4 * tile.query_threads)
+    _cache_reader(kernel, "k", k, depth)
+    _cache_reader(kernel, "v", v, width)
     row_tiles = ceil_div(queries, tile.rows)
-    kernel.launch(
-        "attention_flash",
-        batch * heads * row_tiles * op.parts,
-        label=f"attention {batch * heads}x{queries}x{op.keys} ({tile})",
-        ROWS=tile.rows,
-        TM=tile.thread_rows,
-        ZIGZAG=tile.zigzag,
-        TX=tile.query_threads,
-        UNROLL=math.gcd(tile.unroll, parameters["DQ"]),
-        KEY_UNROLL=math.gcd(tile.unroll, tile.query_threads),
-        row_tiles=kernel.size(row_tiles),
-        **parameters,
-    )
+    parameters = _common(op, y, kernel, Tiled(op.keys, tile.keys), 4, depth)
+    parameters |= {"ROWS": tile.rows, "KEYS": tile.keys, "row_tiles": kernel.size(row_tiles)}
+    if isinstance(tile, UnitTile):
+        shape, template = kernel.target.matrix_shape, "attention_units"
+        assert shape is not None
+        parameters |= {"M": shape.rows, "N": shape.columns, "K": shape.depth, "SUBGROUP": shape.subgroup}
+        parameters |= {"DEPTH": depth, "WIDTH": width}
+        parameters["enable"] = ["f16", "subgroups", "chromium_experimental_subgroup_matrix"]
+    else:
+        template = "attention_flash"
+        parameters |= {"TM": tile.thread_rows, "TX": tile.query_threads, "ZIGZAG": tile.zigzag}
+        parameters |= {"UNROLL": math.gcd(tile.unroll, parameters["DQ"]), "KEY_UNROLL": tile.unroll}
+    label = f"attention {batch * heads}x{queries}x{op.keys} ({tile})"
+    kernel.launch(template, batch * heads * row_tiles * op.parts, label=label, **parameters)
     _merge(op, y, kernel.another())
 
 

@@ -47,6 +47,25 @@ fn initial(head: u32, has_sink: bool) -> vec2<f32> {
 }
 {% endmacro %}
 
+{# Gives the `span` of keys that any of ROWS queries sees, and the `first_key` of the first tile of KEYS in it. #}
+{% macro span_of_tile() %}
+{% if "first" in extras or "stop" in extras %}
+  // Keys that none of the queries sees are skipped: half of all, if attention is causal.
+  if thread == 0u {
+    var all_seen = vec2(0x7fffffffu, 0u);
+    for (var query = first_query; query < min(first_query + {{ ROWS }}u, {{ queries }}); query++) {
+      let seen = visible(batch, query, part);
+      all_seen = vec2(min(all_seen.x, seen.x), max(all_seen.y, seen.y));
+    }
+    shared_span = all_seen;
+  }
+  let span = workgroupUniformLoad(&shared_span);
+{% else %}
+  let span = visible(batch, 0u, part);
+{% endif %}
+  let first_key = span.x / {{ KEYS }}u * {{ KEYS }}u;
+{% endmacro %}
+
 {% macro normalized(sum, total) -%}
 select({{ sum }} * (1.0 / {{ total }}), vec4({{ "0.0" if safe else "select(0.0, f32_nan(), %s > 0u)" % keys }}), {{ total }} == 0.0)
 {%- endmacro %}

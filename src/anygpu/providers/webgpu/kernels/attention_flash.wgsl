@@ -1,11 +1,11 @@
-{# A workgroup takes ROWS queries of one head through their keys, 4 * TX keys at a time, and never stores more scores
+{# A workgroup takes ROWS queries of one head through their keys, KEYS = 4 * TX at a time, and never stores more scores
    than that. A thread has TM of the queries. For each it computes a quad of scores and NE quads of the result, both
    as register tiles; between the two, the TX threads of a query exchange their peaks and weights.
 
    Keys and values take turns in one tile, and each is fetched into registers while the other is in use. #}
 {% from "common.wgsl" import entry with context %}
-{% from "attention.wgsl" import dot_add, finishing, scoring with context %}
-{% set TY, KEYS, NE, PACKS = ROWS // TM, 4 * TX, (EQ + TX - 1) // TX, (TM + 3) // 4 %}
+{% from "attention.wgsl" import dot_add, finishing, scoring, span_of_tile with context %}
+{% set TY, NE, PACKS = ROWS // TM, (EQ + TX - 1) // TX, (TM + 3) // 4 %}
 {% set THREADS, VQ = TX * TY, NE * TX %}
 {% set PITCH, WEIGHT_PITCH = DQ + 1 - DQ % 2, TX + (TX >= 8) %}
 var<workgroup> query_tile: array<vec4<f32>, {{ ROWS * PITCH }}>;
@@ -75,21 +75,7 @@ var<workgroup> shared_span: vec2<u32>;
 
 {% endfor %}
 
-{% if "first" in extras or "stop" in extras %}
-  // Keys that none of the queries sees are skipped: half of all, if attention is causal.
-  if thread == 0u {
-    var all_seen = vec2(0x7fffffffu, 0u);
-    for (var query = first_query; query < min(first_query + {{ ROWS }}u, {{ queries }}); query++) {
-      let seen = visible(batch, query, part);
-      all_seen = vec2(min(all_seen.x, seen.x), max(all_seen.y, seen.y));
-    }
-    shared_span = all_seen;
-  }
-  let span = workgroupUniformLoad(&shared_span);
-{% else %}
-  let span = visible(batch, 0u, part);
-{% endif %}
-  let first_key = span.x / {{ KEYS }}u * {{ KEYS }}u;
+  {{ span_of_tile() }}
 {% for n in range((KEYS * [DQ, VQ] | max + THREADS - 1) // THREADS) %}
   var fetched{{ n }}: vec4<f32>;
 {% endfor %}

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
-from anygpu.providers.webgpu.compiler.target import Limits
+from anygpu.providers.webgpu.compiler.target import Limits, MatrixShape
 
 
 class Problem(NamedTuple):
@@ -17,7 +18,8 @@ class Problem(NamedTuple):
     value_quads: int
 
 
-class Tile(NamedTuple):
+@dataclass(frozen=True)
+class Tile:
     """See `attention_flash.wgsl`. A step takes four keys for each of a query's threads."""
 
     rows: int
@@ -48,6 +50,39 @@ class Tile(NamedTuple):
         quads = self.rows * pitch + self.keys * max(pitch, width) + weights + exchange + 1
         in_registers = self.thread_rows * self.result_quads(problem) + self.keys * max(pitch, width) // self.threads
         return 16 * quads <= limits.workgroup_bytes and self.threads <= limits.invocations and in_registers <= 36
+
+
+@dataclass(frozen=True)
+class UnitTile:
+    """See `attention_units.wgsl`. The head sizes are padded to whole fragments."""
+
+    rows: int
+    keys: int
+    depth: int
+    width: int
+
+    def __str__(self) -> str:
+        return f"{self.rows}x{self.keys} units"
+
+    @property
+    def shared_bytes(self) -> int:
+        narrow = max(self.rows, self.keys) * (max(self.depth, self.keys) + 8) + self.keys * (self.width + 8)
+        return 2 * narrow + 4 * self.rows * (max(self.width, self.keys) + 4) + 16
+
+
+def unit_tiles(problem: Problem, shape: MatrixShape, limits: Limits, compute_units: int) -> list[tuple[UnitTile, int]]:
+    """The likeliest to be fast first, each with a number of parts."""
+    if shape.subgroup % shape.rows or shape.columns % 8 or shape.depth % 8:
+        return []
+    unit = math.lcm(shape.columns, shape.depth, 8 * shape.subgroup // shape.rows)
+    depth, width = (math.ceil(4 * quads / unit) * unit for quads in (problem.depth_quads, problem.value_quads))
+    found = []
+    for subgroups, fragments in ((4, 4), (4, 2), (2, 4), (2, 2)):
+        tile = UnitTile(subgroups * shape.rows, math.lcm(fragments * shape.depth, unit), depth, width)
+        if tile.shared_bytes <= limits.workgroup_bytes and subgroups * shape.subgroup <= limits.invocations:
+            groups = problem.matrices * math.ceil(problem.queries / tile.rows)
+            found.append((tile, max(min(4 * compute_units // groups, problem.keys // 512), 1)))
+    return found
 
 
 # A software adapter takes seconds to compile a large tile, and runs it no faster.
