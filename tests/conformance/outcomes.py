@@ -32,11 +32,16 @@ def outcome(case, provider):
 
 
 @cache
+def exceptions():
+    return tomllib.loads(EXCEPTIONS.read_text(encoding="utf-8"))
+
+
+@cache
 def listed():
     """The outcome and its reason, by provider and case name, for each case that does not simply pass."""
     return {
         (PROVIDERS[provider], name): (group["outcome"], group["reason"])
-        for group in tomllib.loads(EXCEPTIONS.read_text(encoding="utf-8")).get("group", [])
+        for group in exceptions().get("group", [])
         for provider in group["providers"]
         for name in group["cases"]
     }

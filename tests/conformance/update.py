@@ -1,4 +1,4 @@
-"""Rewrite `exceptions.toml` and docs/operators.md from a run of every case: python -m tests.conformance.update
+"""Rewrite `exceptions.toml` from a run of every case: python -m tests.conformance.update
 
 Reasons that are in the list already stay. A new failure gets its error as the reason: fix it, or explain it there.
 """
@@ -10,8 +10,8 @@ from collections import defaultdict
 
 from rich.progress import track
 
-from tests.conformance.cases import all_cases
-from tests.conformance.outcomes import EXCEPTIONS, NEEDS_FALLBACK, PASSES, PROVIDERS, listed, outcome
+from tests.conformance.cases import all_cases, web_case, web_case_sources
+from tests.conformance.outcomes import EXCEPTIONS, NEEDS_FALLBACK, PASSES, PROVIDERS, exceptions, listed, outcome
 
 _HEADER = """\
 # The cases that do not simply pass. "needs fallback" passes only where operators may run on the CPU.
@@ -22,13 +22,16 @@ _HEADER = """\
 
 def _reason(result, error):
     if result == NEEDS_FALLBACK:
-        return re.search(r"would run on the CPU \((.*)\), but", str(error))[1]
+        reason = re.search(r"would run on the CPU \((.*)\), but", str(error))[1]
+        reason = re.sub(r"float[468]_\w+", "floats of 8 bits or fewer", reason)
+        return reason.replace("it has no GPU form for these inputs", "the operator runs only on the host")
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
 
 
 def measure(pattern):
-    entries = {key: value for key, value in listed().items() if not re.search(pattern, key[1])}
-    for name, case in track(all_cases(pattern).items()):
+    cases = all_cases(pattern)
+    entries = {key: value for key, value in listed().items() if key[1] not in cases}
+    for name, case in track(cases.items()):
         for provider in PROVIDERS.values():
             result, error = outcome(case, provider)
             known = listed().get((provider, name), (PASSES,))
@@ -37,7 +40,7 @@ def measure(pattern):
     return entries
 
 
-def as_toml(entries):
+def as_toml(entries, web_cases):
     providers_of = defaultdict(list)
     for short, provider in PROVIDERS.items():
         for (listed_provider, name), (result, reason) in entries.items():
@@ -46,7 +49,8 @@ def as_toml(entries):
     groups = defaultdict(list)
     for (result, reason, name), providers in sorted(providers_of.items()):
         groups[result, reason, json.dumps(providers)].append(name)
-    return _HEADER + "".join(
+    head = f"{_HEADER}\nweb_cases = {web_cases}  # how many of them ONNX Runtime's CPU provider passes\n"
+    return head + "".join(
         f'\n[[group]]\noutcome = "{result}"\nproviders = {providers}\nreason = {json.dumps(reason)}\n'
         f"cases = {json.dumps(names, indent=4)}\n"
         for (result, reason, providers), names in groups.items()
@@ -56,4 +60,6 @@ def as_toml(entries):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="run only the cases whose names match this")
-    EXCEPTIONS.write_text(as_toml(measure(parser.parse_args().pattern)), encoding="utf-8")
+    entries = measure(parser.parse_args().pattern)
+    web_cases = sum(web_case(name) is not None for name in web_case_sources()) or exceptions()["web_cases"]
+    EXCEPTIONS.write_text(as_toml(entries, web_cases), encoding="utf-8")

@@ -6,7 +6,6 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import anygpu
-from anygpu.engine.tracer import Tracer
 from tests.support import assert_close, ints, make_model, node, normal, open_session, oracle_session
 
 TYPES = {"f": TensorProto.FLOAT, "i": TensorProto.INT64, "b": TensorProto.BOOL}
@@ -39,13 +38,6 @@ def check_runs(provider, nodes, runs, outputs=None, constants=None, **options):
 
 def count(value):
     return np.array(value, np.int64)
-
-
-@pytest.fixture
-def traces(monkeypatch):
-    made, run = [], Tracer.run
-    monkeypatch.setattr(Tracer, "run", lambda self, arguments: (made.append(None), run(self, arguments)))
-    return made
 
 
 GO_ON = node("Identity", ["go"], ["go_on"])

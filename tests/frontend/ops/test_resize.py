@@ -64,3 +64,8 @@ def test_integers_round_and_saturate(provider, mode):
 @pytest.mark.parametrize(("operator", "opset", "scale"), [("Upsample", 9, 2.5), ("Resize", 10, 0.6)])
 def test_old_opsets(provider, operator, opset, scale, mode):
     check(provider, *single_node(operator, [normal(1, 2, 4, 7), np.float32([1, 1, 2, scale])], opset=opset, mode=mode))
+
+
+def test_resizing_to_nothing(provider):
+    model, feeds = single_node("Resize", [normal(1, 1, 3, 3), None, None, ints(1, 1, 0, 2)], mode="linear", antialias=1)
+    check(provider, model, feeds, [normal(1, 1, 0, 2)])

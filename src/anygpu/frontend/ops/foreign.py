@@ -15,6 +15,7 @@ from anygpu.frontend.decoding import dtype_of
 from anygpu.frontend.host import Data, Value
 from anygpu.frontend.ops.common import require_one_of
 from anygpu.frontend.registry import op
+from anygpu.graph.dims import current
 from anygpu.graph.dtypes import FLOAT32, INT64, STRING, Array, DType, is_integer
 from anygpu.graph.tensor import Tensor
 from anygpu.graph.weights import Weight
@@ -73,7 +74,7 @@ def _attribute(schema: onnx.defs.OpSchema, name: str, value: Any) -> onnx.Attrib
 def _output_types(schema: onnx.defs.OpSchema, node: onnx.NodeProto, inputs: Sequence[Value]) -> list[DType | None]:
     """The reference operators often return another type than their specification's."""
     types = {
-        name: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(x.dtype), [None] * x.rank)
+        name: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(x.dtype), list(map(current, x.shape)))
         for name, x in zip(node.input, inputs)
         if isinstance(x, Tensor)
     }

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from anygpu.errors import require
 from anygpu.frontend.ops.common import normalize_axes, require_one_of
-from anygpu.frontend.registry import Fixed, Sizes, op
+from anygpu.frontend.registry import Sizes, op
 from anygpu.graph import dims
 from anygpu.graph.dims import Dim, Real
+from anygpu.graph.folding import elements
 from anygpu.graph.primitives.spatial import Resize
-from anygpu.graph.tensor import Tensor
+from anygpu.graph.tensor import Tensor, full
 
 if TYPE_CHECKING:
     from anygpu.frontend.interpreter import Context
@@ -28,7 +27,19 @@ _COORDINATES = (
 )
 
 
-def _by_scale(size: Dim, scale: float) -> tuple[Dim, float | Real]:
+def _factors(scales: Tensor | list[float] | None, context: Context) -> list[float | Real]:
+    """Exporters often compute scales from shapes. Those stay expressions, so that one trace serves every size."""
+    if not isinstance(scales, Tensor):
+        return list(scales or [])
+    known = elements(scales)
+    return list((context.host.constant_of(scales) if known is None else known).reshape(-1).tolist())
+
+
+def _by_scale(size: Dim, scale: float | Real) -> tuple[Dim, float | Real]:
+    if isinstance(scale, Real):
+        resized = dims.truncate(dims.real("mul", size, scale))
+        require(resized >= 0, f"the scale {scale} is not positive")
+        return resized, scale
     require(scale > 0, f"the scale {scale} is not positive")
     numerator, denominator = scale.as_integer_ratio()
     if numerator <= 64 and denominator <= 64:  # exact in float32, and a form that later shapes can be compared with
@@ -42,11 +53,22 @@ def _by_size(size: Dim, resized: Dim) -> tuple[Dim, float | Real]:
     return resized, float(whole) if isinstance(whole, int) else dims.real("div", resized, size)
 
 
+def _keeping_aspect(pairs: list[tuple[Dim, Dim]], *, within: bool) -> list[tuple[Dim, float | Real]]:
+    """One scale for all axes, given each one's size and wanted size: the least if it must stay `within` those."""
+    require(all(size > 0 and wanted >= 0 for size, wanted in pairs), "an axis is empty, or a size negative")
+    leader, goal = pairs[0]
+    for size, wanted in pairs[1:]:
+        if (wanted * leader < goal * size) == within:
+            leader, goal = size, wanted
+    scale = dims.real("div", goal, leader)
+    return [(dims.truncate(dims.real("add", dims.real("mul", size, scale), 0.5)), scale) for size, _ in pairs]
+
+
 @op("Resize")
 def resize(
     x: Tensor,
     roi: Tensor | None = None,
-    scales: Fixed | None = None,
+    scales: Tensor | None = None,
     sizes: Sizes | None = None,
     *,
     antialias: int = 0,
@@ -62,13 +84,13 @@ def resize(
     context: Context,
 ) -> Tensor:
     if opset < 11 and roi is not None:
-        return upsample(x, context.host.constant_of(roi), mode=mode)
+        return upsample(x, roi, mode=mode, context=context)
     require_one_of("mode", mode, ("nearest", "linear", "cubic"))
     require_one_of("coordinate_transformation_mode", coordinate_transformation_mode, _COORDINATES)
     require_one_of("nearest_mode", nearest_mode, ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"))
     require_one_of("keep_aspect_ratio_policy", keep_aspect_ratio_policy, ("stretch", "not_larger", "not_smaller"))
     chosen = normalize_axes(axes or range(x.rank), x.rank)
-    factors: list[float] = [] if scales is None else scales.reshape(-1).tolist()
+    factors = _factors(scales, context)
     require(bool(sizes) != bool(factors), "it needs either scales or sizes")
     require(len(sizes or factors) == len(chosen), f"{sizes or factors} does not have {len(chosen)} entries")
     if not sizes:
@@ -76,9 +98,8 @@ def resize(
     elif keep_aspect_ratio_policy == "stretch":
         targets = [_by_size(x.shape[axis], size) for axis, size in zip(chosen, sizes)]
     else:
-        ratios = [np.float32(int(size)) / np.float32(int(x.shape[axis])) for axis, size in zip(chosen, sizes)]
-        ratio = float(min(ratios) if keep_aspect_ratio_policy == "not_larger" else max(ratios))
-        targets = [(int(ratio * int(x.shape[axis]) + 0.5), ratio) for axis in chosen]
+        pairs = [(x.shape[axis], size) for axis, size in zip(chosen, sizes)]
+        targets = _keeping_aspect(pairs, within=keep_aspect_ratio_policy == "not_larger")
 
     regions = [(0.0, 1.0)] * x.rank
     if coordinate_transformation_mode == "tf_crop_and_resize" and roi is not None:
@@ -94,6 +115,8 @@ def resize(
     for axis, (size, scale) in zip(chosen, targets):
         shape[axis] = size
         ratios_by_axis[axis] = None if scale == 1 and regions[axis] == (0, 1) else scale
+    if any(size == 0 for size, _ in targets):  # a scale of 0 cannot be divided by
+        return full(shape, 0, x.dtype)
     return x.then(
         Resize(
             tuple(shape),
@@ -111,14 +134,18 @@ def resize(
 
 
 @op("Upsample")
-def upsample(x: Tensor, scales: Fixed, *, mode: str = "nearest") -> Tensor:
+def upsample(x: Tensor, scales: Tensor | list[float], *, mode: str = "nearest", context: Context) -> Tensor:
     require_one_of("mode", mode, ("nearest", "linear", "bilinear"))
-    factors: list[float] = np.asarray(scales, np.float32).reshape(-1).tolist()
+    factors = _factors(scales, context)
     require(len(factors) == x.rank, f"scales {factors} does not have {x.rank} entries")
+    targets = [_by_scale(size, factor) for size, factor in zip(x.shape, factors)]
+    shrinking = [
+        resized < size if isinstance(scale, Real) else scale < 1 for size, (resized, scale) in zip(x.shape, targets)
+    ]
     for rounding, shrinks in (("floor", False), ("ceil", True)):  # these opsets round up where they shrink
-        ratios = [factor if factor != 1 and (factor < 1) == shrinks else None for factor in factors]
+        ratios = [scale if scale != 1 and now == shrinks else None for scale, now in zip(factors, shrinking)]
         if any(ratio is not None for ratio in ratios):
-            shape = tuple(size if ratio is None else _by_scale(size, ratio)[0] for size, ratio in zip(x.shape, ratios))
+            shape = tuple(size if ratio is None else new for size, ratio, (new, _) in zip(x.shape, ratios, targets))
             regions = ((0.0, 1.0),) * x.rank
             x = x.then(Resize(shape, tuple(ratios), regions, mode.removeprefix("bi"), "asymmetric", rounding))
     return x

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from anygpu.graph.dims import Dim, Real, Shape, maximum, minimum, same
+from anygpu.graph.dims import Dim, Real, Shape, maximum, minimum, real, same, truncate
 from anygpu.graph.dtypes import FLOAT32, INT32, DType, accumulator, highest, is_float, is_integer, lowest
 from anygpu.graph.primitives.base import Primitive
 from anygpu.graph.primitives.movement import Windows
@@ -157,11 +157,11 @@ class Resize(Primitive):
 
     def _blend(self, x: Tensor, axis: int, place: Tensor, scale: float | Real) -> Tensor:
         size = x.shape[axis]
-        reach = 1 if self.mode == "linear" else 2
-        squeeze = 1.0
+        reach: Dim = 1 if self.mode == "linear" else 2
+        squeeze = x.scalar(1, FLOAT32)
         if self.antialias:  # shrinking stretches the filter, so its number of taps depends on the sizes
-            squeeze = min(scale if isinstance(scale, float) else int(self.shape[axis]) / int(size), 1.0)
-            reach = math.ceil(reach / squeeze)
+            squeeze = x.scalar(scale, FLOAT32).apply("min", 1)
+            reach = maximum(truncate(real("ceil", real("div", reach, scale))), reach)
         offsets = (x.iota(2 * reach) - (reach - 1)).cast(FLOAT32)
         taps = place.apply("floor").unsqueeze(1) + offsets
         distance = (taps - place.unsqueeze(1)).apply("abs") * squeeze

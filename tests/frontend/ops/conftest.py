@@ -1,0 +1,10 @@
+import pytest
+
+from anygpu.engine.tracer import Tracer
+
+
+@pytest.fixture
+def traces(monkeypatch):
+    made, run = [], Tracer.run
+    monkeypatch.setattr(Tracer, "run", lambda self, arguments: (made.append(None), run(self, arguments)))
+    return made
