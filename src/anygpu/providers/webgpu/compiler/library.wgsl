@@ -19,10 +19,14 @@ fn f32_ordered(x: f32) -> u32 {
 }
 fn f32_sign(x: f32) -> f32 { return select(sign(x), x, f32_isnan(x)); }
 
-// A GPU's division may be 2.5 ulp off, so that floor(49 / 49) is 0. One Newton step mends that.
-fn f32_div(a: f32, b: f32) -> f32 {
+// A GPU's division may be 2.5 ulp off, so that floor(49 / 49) is 0. One Newton step mends that. It must be an `fma`:
+// NVIDIA's compiler fuses a plain sum with the product inside `a / b`, and so corrects another number than `rough`.
+fn f32_div(dividend: f32, divisor: f32) -> f32 {
+  let shrink = select(1.0, 0.25, abs(divisor) > 8.5e37);  // or its reciprocal would be flushed to 0
+  let a = dividend * shrink;
+  let b = divisor * shrink;
   let rough = a / b;
-  let better = rough + fma(-rough, b, a) / b;
+  let better = fma(fma(-rough, b, a), 1.0 / b, rough);
   return select(rough, better, f32_isfinite(better) & (rough != 0.0));
 }
 // A finite float is `x * 2^(y - 150)`.
@@ -175,7 +179,7 @@ fn f32_atan(x: f32) -> f32 {
   return f32_with_sign(select(angle, 1.5707964 - angle, abs(x) > 1.0), x);
 }
 fn f32_asin(x: f32) -> f32 { return 2.0 * f32_atan(x / (1.0 + sqrt((1.0 - x) * (1.0 + x)))); }
-fn f32_acos(x: f32) -> f32 { return select(2.0 * f32_atan(sqrt((1.0 - x) / (1.0 + x))), 3.1415927, x == -1.0); }
+fn f32_acos(x: f32) -> f32 { return select(2.0 * f32_atan(sqrt(1.0 - x) / sqrt(1.0 + x)), 3.1415927, x == -1.0); }
 
 // Division by zero gives 0, as in NumPy. Some drivers get `%` of negative numbers wrong, so it is never used on them.
 fn u32_div(a: u32, b: u32) -> u32 { return select(a / b, 0u, b == 0u); }
