@@ -103,6 +103,14 @@ def test_padded_queries(provider, options, valid):
         assert_close(*([cache[entry, :, :length] for cache in results[1:]] for results in (actual, expected)))
 
 
+@pytest.mark.parametrize(("total", "queries", "resident"), [(5, 1, 5), (7, 1, 4), (11, 1, 5), (21, 8, 6)])
+def test_a_cache_that_holds_only_a_window(provider, total, queries, resident):
+    window = {"sliding_window_cache": 1, "local_window_size": 4, "turned": 16}
+    model, feeds = grouped(lengths=[total], queries=queries, cached=6, **window)
+    actual, expected = open_session(model, provider).run(None, feeds), oracle(model, feeds)
+    assert_close(*([y, key[:, :, :resident], value[:, :, :resident]] for y, key, value in (actual, expected)))
+
+
 def test_query_and_key_norms(provider):
     weights = {"q_norm": normal(16), "k_norm": normal(16, seed=1)}
     model, feeds = grouped(**STEPS["token"], turned=16)
@@ -136,7 +144,7 @@ def test_the_unused_end_of_a_cache_is_ignored(provider, queries):
         ({"lengths": [0], "total": 8, "cached": 8}, anygpu.InvalidArgument, "out of range"),
         ({"lengths": [9], "cached": 5}, anygpu.InvalidArgument, "is 9, but 5 tokens are cached and 1 are new"),
         ({"lengths": [6], "cached": 5, "groups": 3}, anygpu.InvalidArgument, "4 query heads cannot share 3"),
-        ({"lengths": [6], "cached": 5, "sliding_window_cache": 1}, anygpu.Unsupported, "sliding_window_cache"),
+        ({"lengths": [6], "cached": 5, "sliding_window_cache": 1}, anygpu.InvalidArgument, "does not fit a cache of 5"),
     ],
 )
 def test_bad_input(provider, options, error, message):

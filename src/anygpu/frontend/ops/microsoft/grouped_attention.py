@@ -64,8 +64,8 @@ def group_query_attention(
     v_quant_type: str = "NONE",
     outputs: int,
 ) -> list[Tensor]:
-    if sliding_window_cache:
-        raise Unsupported("sliding_window_cache is not supported: use a cache that holds the whole sequence")
+    if sliding_window_cache and (bias is not None or qk_output):
+        raise Unsupported("sliding_window_cache cannot be combined with attention_bias or qk_output")
     if last_positions is None or total is None:
         raise InvalidGraph("the inputs seqlens_k and total_sequence_length are both needed")
     require((past_key is None) == (past_value is None), "past_key and past_value go together")
@@ -90,13 +90,25 @@ def group_query_attention(
         q = rotate(q, *angles, interleaved=bool(rotary_interleaved))
         k = k if added == 0 else rotate(k, *angles, interleaved=bool(rotary_interleaved))
 
+    evicted = None
+    if sliding_window_cache:  # from here on, positions count from the oldest token that is cached
+        window = past_key.shape[2] if past_key is not None and past_key.rank == 4 else 0
+        require(0 < local_window_size <= window, f"a window of {local_window_size} does not fit a cache of {window}")
+        before, after = (_evicted(count, window, local_window_size) for count in (starts, lengths))
+        offsets, starts, lengths, evicted = offsets - before, starts - before, lengths - before, after - before
+
     presents, seen = [], []
     for rows, past, step, kind in ((k, past_key, k_scale, k_quant_type), (v, past_value, v_scale, v_quant_type)):
         rows, step = swap_heads(rows), _cache_step(step, kind, rows)
         stored = rows if step is None else _quantized(rows, step, kv_cache_bit_width)
         past = stored.slice(2, 0, 0) if past is None else past
-        presents.append(appended(past, stored, starts, _capacity(past, added, total, exact=query_lengths is None)))
-        seen.append(presents[-1] if step is None else _dequantized(presents[-1], step, rows.dtype))
+        if evicted is None:
+            cache = appended(past, stored, starts, _capacity(past, added, total, exact=query_lengths is None))
+            presents.append(cache)
+        else:
+            cache = appended(past, stored, starts, window + added)
+            presents.append(_rows_from(cache, evicted, window))
+        seen.append(cache if step is None else _dequantized(cache, step, rows.dtype))
 
     positions, stop = query_positions(queries, offsets), lengths.along(0, 4)
     if head_sink is not None:
@@ -156,6 +168,19 @@ def _capacity(past: Tensor, added: Dim, total: Dim, *, exact: bool) -> Dim:
     problem = f"total_sequence_length is {total}, but {past.shape[2]} tokens are cached and {added} are new"
     require(not exact or past.shape[2] + added > total, problem)
     return total
+
+
+def _evicted(tokens: Tensor, capacity: Dim, window: int) -> Tensor:
+    """How many of so many tokens a windowed cache has dropped. When it is full, it drops all that it can at once."""
+    at_once = capacity - window + 1
+    return ((tokens - capacity).apply("max", 0) + (at_once - 1)) / at_once * at_once
+
+
+def _rows_from(cache: Tensor, starts: Tensor, count: Dim) -> Tensor:
+    batch, groups, length, width = cache.shape
+    rows = (starts.along(0, 3) + Tensor.iota(count)).clip(0, length - 1)
+    first_rows = (Tensor.iota(batch * groups) * length).reshape([batch, groups, 1])
+    return cache.reshape([batch * groups * length, width]).take(0, first_rows + rows)
 
 
 def _with_columns(bias: Tensor, capacity: Dim, total: Dim) -> Tensor:

@@ -48,7 +48,7 @@ class Flash(Planned):
 
 @dataclass(frozen=True, eq=False)
 class Decode(Planned):
-    """It appends if it has the inputs `start`, `new_k`, `new_v`, `present_k` and `present_v`. Then k and v are pasts."""
+    """With the inputs `start`, `new_k`, `new_v`, `present_k` and `present_v` it appends, and k and v are pasts."""
 
     in_place: bool = False
 
@@ -103,6 +103,8 @@ def lower_attention(op: Attention, y: Tensor, target: Target) -> Tensor:
         return op.expand(*y.inputs)
     name = "attention {}x{}x{}x{}x{} {}".format(*problem, y.dtype.name)
     tile, parts = target.choose(name, {f"{tile} k{parts}": (tile, parts) for tile, parts in options})
+    if target.loop_budget and ceil_div(keys, tile.keys) * (problem.depth_quads + tile.keys) > target.loop_budget:
+        return op.expand(*y.inputs)
     inputs = _with_partial(y, op.named(y.inputs), parts)
     part_keys = ceil_div(keys, parts * tile.keys) * tile.keys
     return node(Flash(op, tuple(inputs), keys, parts, part_keys, tile), *inputs.values())

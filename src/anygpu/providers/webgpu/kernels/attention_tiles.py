@@ -117,4 +117,4 @@ def ranked(problem: Problem, limits: Limits, compute_units: int) -> list[tuple[T
     """Tiles, each with a number of parts that the keys are divided into."""
     tiles = [tile for tile in TILES if tile.fits(problem, limits)]
     found = [(tile, parts) for tile in tiles for parts in _PARTS if parts == 1 or problem.keys >= 2 * parts * tile.keys]
-    return sorted(found, key=lambda candidate: cost(problem, *candidate, compute_units))
+    return sorted(found, key=lambda pair: cost(problem, pair[0], pair[1], compute_units))
