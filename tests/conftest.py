@@ -1,4 +1,5 @@
 import os
+from contextlib import nullcontext
 from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -11,6 +12,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests import support
+from tests.limits import LIMITS, limited
 from tests.support import CPU, WEBGPU
 
 settings.register_profile(
@@ -22,11 +24,19 @@ settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption("--binding", choices=["dawn", "wgpu"], help="the WebGPU binding; Dawn where it is installed")
+    parser.addoption("--limits", choices=list(LIMITS), help="hold the WebGPU device to lower limits than its own")
 
 
 def pytest_configure(config):
     if binding := config.getoption("binding"):
         support.WEBGPU_OPTIONS["binding"] = binding
+
+
+@pytest.fixture(autouse=True, scope="module")
+def lower_limits(request):
+    name = request.config.getoption("limits")
+    with limited(LIMITS[name]) if name and request.path.name != "test_limits.py" else nullcontext():
+        yield
 
 
 @pytest.fixture(params=[CPU, WEBGPU], ids=["cpu", "webgpu"], scope="session")

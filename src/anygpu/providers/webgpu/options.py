@@ -17,13 +17,12 @@ _CHOICES = {
     "binding": ("dawn", "wgpu"),
     "precision": ("f32", "f16"),
 }
-NAMES = (*_CHOICES, "adapter", "disableFastPaths", "forceCpuNodeNames")
+NAMES = (*_CHOICES, "adapter", "disableFastPaths", "forceCpuNodeNames", "maxStorageBufferBindingSize")
 # onnxruntime's, for machinery that anygpu does not have or always has on. They are accepted, and have no effect.
 IGNORED = (
     "enableGraphCapture",
     "enableInt64",
     "validationMode",
-    "maxStorageBufferBindingSize",
     *(f"{kind}BufferCacheMode" for kind in ("default", "storage", "uniform", "queryResolve")),
 )
 
@@ -37,6 +36,7 @@ class Options:
     adapter: str | None
     disabled: frozenset[str]
     forced_to_cpu: frozenset[str]
+    binding_bytes: int  # 0 leaves it to the device
 
     @staticmethod
     def parse(given: Mapping[str, Any]) -> Options:
@@ -48,6 +48,9 @@ class Options:
         disabled = frozenset(paths.replace(",", " ").split() if isinstance(paths, str) else paths)
         check_option_names(NAME, sorted(disabled), FAST_PATHS, "fast path")
         nodes = given.get("forceCpuNodeNames", ())
+        size = str(given.get("maxStorageBufferBindingSize", 0))
+        if not size.isdecimal() or 0 < int(size) < 256:
+            raise InvalidArgument(f"maxStorageBufferBindingSize is a number of bytes, at least 256, not {size}")
         return Options(
             channels_last=given.get("preferredLayout") != "NCHW",
             low_power=given.get("powerPreference") == "low-power",
@@ -56,11 +59,14 @@ class Options:
             adapter=str(given["adapter"]) if "adapter" in given else None,
             disabled=disabled,
             forced_to_cpu=frozenset(nodes.splitlines() if isinstance(nodes, str) else nodes),
+            binding_bytes=int(size) // 256 * 256,
         )
 
     def applied_to(self, target: Target) -> Target:
+        most = target.limits.binding_bytes
         return replace(
             target,
+            limits=replace(target.limits, binding_bytes=min(self.binding_bytes or most, most)),
             channels_last=self.channels_last,
             half_precision=self.half_precision,
             disabled=self.disabled,

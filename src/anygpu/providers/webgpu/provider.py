@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence, Set
 
+from anygpu.errors import EPFail
+from anygpu.graph.dims import current
 from anygpu.graph.formulas import holds
 from anygpu.graph.graph import Graph
 from anygpu.graph.tensor import Tensor
@@ -14,7 +16,7 @@ from anygpu.providers.webgpu.compiler.compile import compile_graph, refusal
 from anygpu.providers.webgpu.compiler.plan import Dispatch, Plan
 from anygpu.providers.webgpu.compiler.target import Target
 from anygpu.providers.webgpu.report import note_replay
-from anygpu.providers.webgpu.runtime.device import Device
+from anygpu.providers.webgpu.runtime.device import Device, OutOfMemory
 from anygpu.providers.webgpu.runtime.memory import Memory
 from anygpu.providers.webgpu.runtime.profile import time_passes
 from anygpu.providers.webgpu.runtime.replay import Replay
@@ -29,7 +31,7 @@ class WebGpuProvider(Provider):
         self._forced_to_cpu = forced_to_cpu
         self.device = device
         self.target = target
-        self.memory = Memory(device, target.limits.binding_bytes)
+        self.memory = Memory(device, target.limits)
         self.plans_compiled = 0
         # While this is set, each plan runs a second time with timestamps, and its dispatches' seconds come here.
         self.on_timed: Callable[[list[tuple[Dispatch, float]]], None] | None = None
@@ -62,6 +64,19 @@ class Plans(Executable):
         self._last_symbols: list[int] | None = None
 
     def run(self, symbols: list[int], inputs: Mapping[int, TensorData], keep: Sequence[bool]) -> list[TensorData]:
+        try:
+            return self._run(symbols, inputs, keep)
+        except OutOfMemory as error:
+            cause = str(error)
+        self._provider.memory.release()
+        with self._graph.symbols.assuming(list(symbols)):
+            largest = max(self._graph.nodes, key=lambda x: current(x.size) * x.dtype.itemsize)
+            nodes = largest.origins or next(
+                (user.origins for user in self._graph.users[largest] if user is not None), ()
+            )
+            raise EPFail(f"{cause}; the largest tensor is {largest}, at {', '.join(map(str, nodes))}")
+
+    def _run(self, symbols: list[int], inputs: Mapping[int, TensorData], keep: Sequence[bool]) -> list[TensorData]:
         provider = self._provider
         with provider.device.in_use():
             if symbols != self._last_symbols:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,7 +24,9 @@ from anygpu.providers.webgpu.compiler import generators, scalars  # noqa: F401  
 from anygpu.providers.webgpu.compiler.fusion import Group, fuse, is_given
 from anygpu.providers.webgpu.compiler.kernel import Assembly, Kernel
 from anygpu.providers.webgpu.compiler.memory import assign_scratch
+from anygpu.providers.webgpu.compiler.oversize import within_limits
 from anygpu.providers.webgpu.compiler.plan import Buffer, Dispatch, Output, Plan, Shader
+from anygpu.providers.webgpu.compiler.ranges import DoesNotFit
 from anygpu.providers.webgpu.compiler.registry import CONDITIONS, GENERATORS, KERNELS, LOWERINGS
 from anygpu.providers.webgpu.compiler.storage import Storage
 from anygpu.providers.webgpu.compiler.target import Target
@@ -31,6 +34,8 @@ from anygpu.providers.webgpu.kernels.attention import append_while_decoding
 from anygpu.providers.webgpu.kernels.map import build_map
 
 kernels.register_all()
+
+_FEWEST_BINDINGS = 3  # an operand, the result and the status
 
 
 @dataclass
@@ -60,9 +65,18 @@ def compile_graph(
 
     `on_shader` gets each shader as soon as it is written, so that a driver can compile it meanwhile.
     """
+    # Fusion counts one binding for each buffer. Where a dispatch turns out to take more, it must be given fewer.
+    most = target.limits.storage_buffers
+    for allowed in (most, most // 2 + 1):
+        with suppress(DoesNotFit):
+            return _compile(graph, Assembly(target, on_shader), symbols, allowed)
+    return _compile(graph, Assembly(target, on_shader), symbols, _FEWEST_BINDINGS)
+
+
+def _compile(graph: Graph, assembly: Assembly, symbols: list[int], bindings: int) -> Compiled:
+    target = replace(assembly.target, limits=replace(assembly.target.limits, storage_buffers=bindings))
     with graph.symbols.assuming(symbols) as assumptions:
         graph = lower(graph, target)
-        assembly = Assembly(target, on_shader)
         for group in fuse(graph, target):
             _build(assembly, group)
         outputs = [_in_numpy_layout(assembly, tensor) for tensor in graph.outputs]
@@ -76,6 +90,8 @@ def lower(graph: Graph, target: Target) -> Graph:
             return constant(np.empty(0, tensor.dtype)).reshape(tensor.shape) if not isinstance(op, Reshape) else None
         if tensor.inputs and refusal(tensor) is not None:
             return op.expand(*tensor.inputs)
+        if (smaller := within_limits(tensor, target)) is not None:
+            return smaller
         return LOWERINGS[type(op)](op, tensor, target) if type(op) in LOWERINGS else None
 
     graph = without_dequantize(graph, fusing=target.uses("qdq_fusion"))
@@ -154,6 +170,7 @@ def _link(assembly: Assembly, outputs: list[Storage], assumptions: Assumptions, 
             writer.add(launch.workgroups),
             launch.label,
             _nodes_of(launch.group.root, assembly),
+            launch.offsets,
         )
         for launch in launches
     ]

@@ -32,6 +32,11 @@ class Group:
     anchor: Tensor | None = None
     views: tuple[Tensor, ...] = ()
 
+    @property
+    def subject(self) -> Tensor:
+        """The node that an error is put down to."""
+        return self.root if self.anchor is None else self.anchor
+
 
 @dataclass(eq=False)
 class _Reading:

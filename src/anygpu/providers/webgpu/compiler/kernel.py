@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import jinja2
 
+from anygpu.errors import located
 from anygpu.graph import dims
 from anygpu.graph.dims import Dim, ceil_div, divisible, product
 from anygpu.graph.primitives.movement import Permute
@@ -19,6 +20,7 @@ from anygpu.providers.webgpu.compiler.function import Function
 from anygpu.providers.webgpu.compiler.fusion import Group, is_given
 from anygpu.providers.webgpu.compiler.indexing import Index, flatten
 from anygpu.providers.webgpu.compiler.plan import Access, Shader
+from anygpu.providers.webgpu.compiler.ranges import DoesNotFit, in_ranges, range_count
 from anygpu.providers.webgpu.compiler.storage import Binding, Storage
 from anygpu.providers.webgpu.compiler.target import Target
 
@@ -46,6 +48,7 @@ class Launch:
     workgroups: Dim
     label: str
     group: Group
+    offsets: list[int]
 
 
 @dataclass
@@ -58,6 +61,13 @@ class Assembly:
     launches: list[Launch] = field(default_factory=list)
     checks: list[str] = field(default_factory=list)
     status: Storage | None = None
+    range_counts: dict[Hashable, int] = field(default_factory=dict)  # by size
+
+    def ranges_of(self, storage: Storage) -> int:
+        size = storage.bytes
+        if (key := dims.key(size)) not in self.range_counts:
+            self.range_counts[key] = range_count(size, self.target.limits.binding_bytes)
+        return self.range_counts[key]
 
     def storage(self, tensor: Tensor) -> Storage:
         if tensor not in self.storages:
@@ -177,6 +187,8 @@ class Kernel:
         """Render `kernels/<template>.wgsl`. Its parameters must be hashable; pass sizes through `size`."""
         fits = dims.is_static([workgroups]) and workgroups <= self.target.limits.workgroups_per_dimension
         body = _render(template, (*parameters.items(), ("workgroups", None if fits else self.size(workgroups))))
+        if self.target.ends_long_loops and "for (" in body:
+            body = body.rstrip().removesuffix("}") + self._check_that_loops_still_run() + "}\n"
         body = "".join(self._functions) + body
         accesses: list[Access] = ["uniform"] if self._uniforms else []
         head = "".join(f"enable {extension};\n" for extension in enable)
@@ -185,14 +197,41 @@ class Kernel:
         if self._uniforms:
             fields = ", ".join(f"{name}: u32" for name, _ in self._uniforms.values())
             head += f"struct Sizes {{ {fields} }}\n@group(0) @binding(0) var<uniform> sizes: Sizes;\n"
-        for binding in self._bindings.values():
+        counts = {storage: self._assembly.ranges_of(storage) for storage in self._bindings}
+        for storage, binding in self._bindings.items():
             head += binding.declaration(len(accesses))
-            accesses.append("write" if binding.writable else "read")
-        shader = Shader(head + scalars.library_for(head + body) + body, accesses)
+            accesses.extend(["write" if binding.writable else "read"] * counts[storage])
+        shader = Shader(self._in_ranges(head + scalars.library_for(head + body) + body, counts), accesses)
+        storages = [storage for storage, count in counts.items() for _ in range(count)]
+        offsets = [n * self.target.limits.binding_bytes for count in counts.values() for n in range(count)]
         uniforms = [value for _, value in self._uniforms.values()]
-        launch = Launch(shader, list(self._bindings), uniforms, workgroups, label or template, self._group)
+        launch = Launch(shader, storages, uniforms, workgroups, label or template, self._group, offsets * any(offsets))
         self._assembly.launches.append(launch)
         self._assembly.on_shader(shader)
+
+    def _in_ranges(self, source: str, counts: dict[Storage, int]) -> str:
+        limits = self.target.limits
+        try:
+            if (needed := sum(counts.values())) > limits.storage_buffers:
+                raise DoesNotFit(
+                    f"its tensors take {needed} bindings of up to {limits.binding_bytes:,} bytes, "
+                    f"and the device has {limits.storage_buffers}"
+                )
+            for storage, count in counts.items():
+                if count > 1:
+                    source = in_ranges(source, self._bindings[storage].name, count, limits.binding_bytes)
+        except DoesNotFit as error:
+            advice = "; use smaller inputs, or name the node in forceCpuNodeNames"
+            raise located(error, ", ".join(map(str, self._group.subject.origins)), advice) from None
+        return source
+
+    def _check_that_loops_still_run(self) -> str:
+        """For the end of `main`: once the driver's allowance is spent, every loop stops after its first turn."""
+        f, turns = Function(self), self.uniform(3)
+        f.lines += ["var turns_made = 0u;", f"for (; turns_made < {turns}; turns_made++) {{}}"]
+        message = "a loop is longer than this version of lavapipe runs; use Mesa 26 or later, or the CPU provider"
+        self.fail_if(f, f"turns_made < {turns}", self._group.subject, message)
+        return "".join(f"  {line}\n" for line in ["{", *f.lines, "}"])
 
 
 @cache

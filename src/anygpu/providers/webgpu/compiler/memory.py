@@ -33,6 +33,8 @@ def assign_scratch(launches: Sequence[Launch], fixed: Collection[Storage]) -> tu
             assigned[storage] = chosen
             sizes[chosen], present[chosen] = dims.maximum(sizes[chosen], storage.bytes), max(present[chosen], needed)
         free += [
-            assigned[storage] for storage in launch.storages if storage in assigned and last_use[storage] == number
+            assigned[storage]
+            for storage in dict.fromkeys(launch.storages)
+            if storage in assigned and last_use[storage] == number
         ]
     return assigned, sizes

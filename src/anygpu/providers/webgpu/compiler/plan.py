@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Literal
 
 from anygpu.graph.formulas import Condition, Formulas
@@ -41,6 +41,8 @@ class Dispatch:
     workgroups_step: int
     label: str
     nodes: list[str]
+    # Where each binding starts in its buffer, if any buffer takes several. A binding is as long as the limits allow.
+    offsets: list[int] = field(default_factory=list)
 
 
 @dataclass

@@ -33,10 +33,11 @@ class Limits:
     """The defaults are WebGPU's, which every device meets."""
 
     storage_buffers: int = 8
-    binding_bytes: int = 128 << 20
+    binding_bytes: int = 128 << 20  # a multiple of 256, so that another binding can start where one ends
     workgroup_bytes: int = 16384
     invocations: int = 256
     workgroups_per_dimension: int = 65535
+    buffer_bytes: int = 256 << 20
 
 
 class MatrixShape(NamedTuple):
@@ -55,6 +56,7 @@ class Target:
     # WebGPU does not tell how many workgroups run side by side, so this is a guess from the kind of adapter.
     compute_units: int = 32
     is_software: bool = False
+    ends_long_loops: bool = False  # see `loop_budget`; shaders then check that theirs ran to the end
     matrix_shape: MatrixShape | None = None
     half_precision: bool = False  # the user lets f32 products round their operands to f16
     channels_last: bool = True

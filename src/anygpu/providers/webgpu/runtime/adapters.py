@@ -42,6 +42,15 @@ def _adapters_of(binding: str) -> list[Adapter]:
     return found
 
 
+def renewed(adapter: Adapter) -> Adapter:
+    """An adapter gives only one device, so after that is lost it has to be found again."""
+    place = _adapters_of(adapter.binding).index(adapter)
+    found = _adapters_of.__wrapped__(adapter.binding)[place : place + 1]
+    if not found or found[0].name != adapter.name:
+        raise EPFail(f"the device {adapter.name} was lost, and its adapter has not come back")
+    return found[0]
+
+
 def list_adapters(binding: str | None = None) -> list[Adapter]:
     """Those of the named binding, or else of the preferred one among those that find a GPU, or anything at all."""
     first: list[Adapter] = []

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
 import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ from anygpu.graph.dtypes import Array
 from anygpu.providers.webgpu.compiler.plan import Access, Shader
 from anygpu.providers.webgpu.compiler.target import Limits, Target
 from anygpu.providers.webgpu.runtime import binding as bindings
-from anygpu.providers.webgpu.runtime.adapters import Adapter
+from anygpu.providers.webgpu.runtime.adapters import Adapter, renewed
 
 MAP_READ, MAP_WRITE, COPY_SRC, COPY_DST, UNIFORM, STORAGE, QUERY_RESOLVE = 1, 2, 4, 8, 64, 128, 512
 
@@ -27,6 +27,10 @@ _COMPUTE_UNITS = {"discrete": 128, "software": 4}
 _KEPT_PIPELINES = 2048
 _BINDING_TYPES = {"uniform": "uniform", "read": "read-only-storage", "write": "storage"}
 _serials = count()
+
+
+class OutOfMemory(EPFail):
+    """The device has refused a buffer, and is otherwise well."""
 
 
 class Pipeline(NamedTuple):
@@ -47,7 +51,8 @@ class Buffer:
         try:
             self.handle = device.checked.wgpuDeviceCreateBuffer(device.handle, descriptor)
         except device.binding.module.GPUError as error:
-            raise EPFail(f"{device.adapter.name} cannot allocate {size:,} bytes: {error}") from None
+            device.check_not_lost()
+            raise OutOfMemory(f"{device.adapter.name} cannot allocate {size:,} bytes ({str(error).strip()})") from None
         self._free = (lib.wgpuBufferDestroy, lib.wgpuBufferRelease)
         self._status = ffi.new("int *")
         self._mapping: Any = None
@@ -114,7 +119,8 @@ class Device:
         self.target = Target(
             Limits(
                 storage_buffers=min(limits["max-storage-buffers-per-shader-stage"], 16),
-                binding_bytes=min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"]) // 16 * 16,
+                binding_bytes=min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"]) // 256 * 256,
+                buffer_bytes=limits["max-buffer-size"] // 16 * 16,
                 workgroup_bytes=limits["max-compute-workgroup-storage-size"],
                 invocations=min(
                     limits["max-compute-invocations-per-workgroup"], limits["max-compute-workgroup-size-x"]
@@ -125,6 +131,7 @@ class Device:
             _COMPUTE_UNITS.get(adapter.kind, 16),
             matrix_shape=binding.matrix_shape(adapter.handle),
             is_software=adapter.kind == "software",
+            ends_long_loops=_is_old_lavapipe(adapter),
         )
 
     @contextmanager
@@ -135,10 +142,25 @@ class Device:
             try:
                 yield
             except self.binding.module.GPUError as error:
+                self.check_not_lost()
                 raise EPFail(f"{self.adapter.name} reported: {error}") from error
             finally:
                 self._depth -= 1
                 self.collect()
+
+    def is_lost(self) -> bool:
+        """Only one of the bindings tells, but with both a lost device refuses even the smallest buffer."""
+        descriptor = self.ffi.new("WGPUBufferDescriptor *", {"usage": UNIFORM, "size": 0})
+        try:
+            with self._lock:
+                self.lib.wgpuBufferRelease(self.checked.wgpuDeviceCreateBuffer(self.handle, descriptor))
+        except self.binding.module.GPUError:
+            return True
+        return False
+
+    def check_not_lost(self) -> None:
+        if self.is_lost():
+            raise EPFail(f"the device {self.adapter.name} was lost; make a new session") from None
 
     def collect(self) -> None:
         """Free the dropped buffers, unless commands that name them may be on their way to the queue."""
@@ -202,15 +224,21 @@ class Device:
         self.checked.wgpuQueueWriteBuffer(self.queue, buffer.handle, 0, self.ffi.from_buffer(data), data.nbytes)
 
 
-@cache
-def _open(adapter: Adapter) -> Device:
-    return Device(adapter)
+def _is_old_lavapipe(adapter: Adapter) -> bool:
+    """Mesa 22 is known to end long loops, and Mesa 26 not to."""
+    version = re.search(r"Mesa (\d+)", adapter.driver)
+    return "llvmpipe" in adapter.name and (version is None or int(version[1]) < 26)
 
 
+_devices: dict[Adapter, Device] = {}
 _opening = threading.Lock()
 
 
 def open_device(adapter: Adapter) -> Device:
     bindings.load(adapter.binding).check_process()
     with _opening:
-        return _open(adapter)
+        if adapter not in _devices:
+            _devices[adapter] = Device(adapter)
+        elif _devices[adapter].is_lost():
+            _devices[adapter] = Device(renewed(adapter))
+        return _devices[adapter]

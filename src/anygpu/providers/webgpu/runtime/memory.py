@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
+from contextlib import suppress
 from weakref import WeakValueDictionary
 
 import numpy as np
 
-from anygpu.errors import EPFail
 from anygpu.graph.dtypes import Array, DType
 from anygpu.graph.weights import Weight
 from anygpu.providers.activity import noted
 from anygpu.providers.base import DeviceArray, TensorData
-from anygpu.providers.webgpu.runtime.device import COPY_DST, COPY_SRC, STORAGE, Buffer, Device
+from anygpu.providers.webgpu.compiler.target import Limits
+from anygpu.providers.webgpu.runtime.device import COPY_DST, COPY_SRC, STORAGE, Buffer, Device, OutOfMemory
 from anygpu.providers.webgpu.runtime.transfer import as_bytes, transfers_of, workers
 
 _USAGE = STORAGE | COPY_SRC | COPY_DST
@@ -44,9 +45,9 @@ class GpuArray(DeviceArray):
 class Memory:
     """Shared by all the session's plans."""
 
-    def __init__(self, device: Device, binding_bytes: int) -> None:
+    def __init__(self, device: Device, limits: Limits) -> None:
         self._device = device
-        self._binding_bytes = binding_bytes
+        self._limits = limits
         self._weights: WeakValueDictionary[str, Buffer] = WeakValueDictionary()  # plans keep theirs alive
         self._pool: dict[Hashable, Buffer] = {}
         self._spare: dict[tuple[int, int], list[Buffer]] = {}
@@ -54,9 +55,16 @@ class Memory:
 
     def allocate(self, size: int, wanted: int = 0) -> Buffer:
         """At least `size` bytes, and `wanted` if a binding holds that."""
-        if size > self._binding_bytes:
-            raise EPFail(f"a tensor of {size:,} bytes is over the device's limit of {self._binding_bytes:,}")
-        return Buffer(self._device, min(max(size, wanted), self._binding_bytes), _USAGE)
+        if size > self._limits.buffer_bytes:
+            raise OutOfMemory(f"{size:,} bytes are over the device's limit of {self._limits.buffer_bytes:,} a buffer")
+        if (roomy := min(wanted, self._limits.binding_bytes)) > size:
+            with suppress(OutOfMemory):
+                return Buffer(self._device, roomy, _USAGE)
+        return Buffer(self._device, size, _USAGE)
+
+    def release(self) -> None:
+        """Give up all that a run can make again."""
+        self._pool, self._spare, self._spare_bytes = {}, {}, 0
 
     def weights(self, weights: Iterable[Weight]) -> list[Buffer]:
         weights = list(weights)

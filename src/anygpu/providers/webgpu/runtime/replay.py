@@ -109,6 +109,9 @@ class Replay:
 
         fetched = [n for n, kept in enumerate(keep) if not kept] + ([] if self._status is None else [self._status])
         total = sum(_aligned(sizes.buffer_bytes[n]) for n in fetched)
+        if total > self._limits.buffer_bytes:  # too much to fetch at once
+            on_device = self.run(symbols, inputs, [True] * len(keep))
+            return [result if kept else np.asarray(result) for result, kept in zip(on_device, keep)]
         staging = transfers.readback(total)
         serials = tuple([buffer.serial for buffer in buffers.values()])
         shapes = tuple(shape for shape, kept in zip(sizes.shapes, keep) if not kept)
@@ -191,7 +194,8 @@ class Replay:
                 del kept[next(iter(kept))]
             buffers = [variable.get(n) or self._weights[self.plan.buffers[n].index] for n in dispatch.buffers]
             ranges = [(self._uniform, *self._blocks[number])] if dispatch.uniform_steps else []
-            ranges += [(buffer, 0, buffer.size) for buffer in buffers]
+            starts, most = dispatch.offsets or [0] * len(buffers), self._limits.binding_bytes
+            ranges += [(buffer, start, min(buffer.size - start, most)) for buffer, start in zip(buffers, starts)]
             kept[key] = self.device.bind_group(self._pipelines[dispatch.shader], ranges)
         return kept[key]
 

@@ -93,7 +93,8 @@ class Transfers:
     def readback(self, size: int) -> Buffer:
         """The buffer to copy results into. One that an interrupted run left mapped is replaced."""
         if self._readback is None or self._readback.is_mapped or self._readback.size < size:
-            self._readback = Buffer(self._device, size + size // 4, MAP_READ | COPY_DST)
+            roomy = min(size + size // 4, self._device.target.limits.buffer_bytes)
+            self._readback = Buffer(self._device, max(size, roomy), MAP_READ | COPY_DST)
         return self._readback
 
     def receive(self, staging: Buffer, size: int, parts: Sequence[tuple[int, tuple[int, ...], DType]]) -> list[Array]:
