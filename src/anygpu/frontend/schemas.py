@@ -8,7 +8,6 @@ from typing import Any
 
 import onnx
 from onnx import TensorProto, helper, numpy_helper
-from onnx.defs import OpSchema
 
 from anygpu.errors import InvalidArgument, InvalidGraph, Unsupported, require
 from anygpu.frontend.decoding import Decoder
@@ -23,7 +22,8 @@ _NEWEST = 2**31 - 1
 
 
 @cache
-def _schema(domain: str, operator: str, opset: int) -> OpSchema | None:
+def _schema(domain: str, operator: str, opset: int) -> Any:
+    """An `OpSchema` or None. ONNX's type stubs lack half of that class."""
     return onnx.defs.get_schema(operator, opset, domain) if onnx.defs.has(operator, opset, domain) else None
 
 

@@ -1,13 +1,12 @@
-"""Operators that read an image at computed places: weighted sums of gathers, which fuse into one kernel.
+"""Operators that read an image at computed places: a gather, weighted and summed over the taps.
 
 Each reads whole pixels from a table with one row for each, so that places are computed once for all channels.
 """
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -26,23 +25,26 @@ if TYPE_CHECKING:
     from anygpu.frontend.interpreter import Context
 
 
-class _Tap(NamedTuple):
-    """Along one axis, a pixel to read. It counts as 0 where it is not `inside`."""
+class _Taps(NamedTuple):
+    """Along one axis of an image, the pixels to read for each place, stacked on a first axis of their own.
 
-    index: Tensor
-    weight: Tensor | None = None
+    A pixel counts as 0 where it is not `inside`.
+    """
+
+    pixels: Tensor
+    weights: Tensor | None = None
     inside: Tensor | None = None
 
 
-def _taps(place: Tensor, mode: str) -> list[tuple[Tensor, Tensor | None]]:
+def _around(place: Tensor, mode: str) -> tuple[Tensor, Tensor | None]:
     """The whole places around `place`, and their weights."""
+    place = place.unsqueeze(0)
     if mode == "nearest":
-        return [(place.apply("round"), None)]
-    below = place.apply("floor")
-    fraction = place - below
-    if mode == "linear":
-        return [(below, 1 - fraction), (below + 1, fraction)]
-    return [(below + step, cubic_weight((fraction - step).apply("abs"), -0.75)) for step in (-1, 0, 1, 2)]
+        return place.apply("round"), None
+    below, reach = place.apply("floor"), 1 if mode == "linear" else 2
+    steps = (Tensor.iota(2 * reach) - (reach - 1)).cast(place.dtype).along(0, place.rank)
+    distance = (place - below - steps).apply("abs")
+    return below + steps, 1 - distance if mode == "linear" else cubic_weight(distance, -0.75)
 
 
 def _index(place: Tensor, size: Dim) -> Tensor:
@@ -50,30 +52,28 @@ def _index(place: Tensor, size: Dim) -> Tensor:
     return place.clip(0, size - 1).cast(INT32).clip(0, size - 1)
 
 
-def _zero_padded(place: Tensor, size: Dim, mode: str) -> list[_Tap]:
-    return [_Tap(_index(at, size), weight, (at >= 0) & (at < size)) for at, weight in _taps(place, mode)]
+def _zero_padded(place: Tensor, size: Dim, mode: str) -> _Taps:
+    at, weights = _around(place, mode)
+    return _Taps(_index(at, size), weights, (at >= 0) & (at < size))
 
 
-def _terms(x: Tensor, image: Tensor, axes: Sequence[list[_Tap]]) -> Iterator[Tensor]:
-    """For each choice of one tap on every axis, the weighted pixels of x[image], with the channels last."""
+def _sampled(x: Tensor, image: Tensor, axes: Sequence[_Taps], function: str = "sum") -> Tensor:
+    """The weighted pixels of x[image], reduced over all combinations of taps. The channels come last."""
     require(all(size > 0 for size in x.shape[2:]), "the image is empty")
-    pixels = x.permute(channels_last_order(x.rank)).reshape([x.shape[0] * product(x.shape[2:]), x.shape[1]])
-    for taps in itertools.product(*axes):
-        row = image
-        for size, tap in zip(x.shape[2:], taps):
-            row = row * size + tap.index
-        term = pixels.take(0, row)
-        if weights := [tap.weight for tap in taps if tap.weight is not None]:
-            weight = reduce(Tensor.__mul__, weights)
-            term = term.cast(weight.dtype) * weight.unsqueeze(weight.rank)
-        if masks := [tap.inside for tap in taps if tap.inside is not None]:
-            inside = reduce(Tensor.__and__, masks)
-            term = inside.unsqueeze(inside.rank).where(term, 0)
-        yield term
 
+    def apart(stacked: Tensor, axis: int) -> Tensor:
+        leading = (stacked.shape[0] if place == axis else 1 for place in range(len(axes)))
+        return stacked.reshape([*leading, *stacked.shape[1:]])
 
-def _sampled(x: Tensor, image: Tensor, axes: Sequence[list[_Tap]]) -> Tensor:
-    return reduce(Tensor.__add__, _terms(x, image, axes))
+    row = image
+    for axis, (size, taps) in enumerate(zip(x.shape[2:], axes)):
+        row = row * size + apart(taps.pixels, axis)
+    y = x.permute(channels_last_order(x.rank)).reshape([x.shape[0] * product(x.shape[2:]), x.shape[1]]).take(0, row)
+    if weights := [apart(taps.weights, axis) for axis, taps in enumerate(axes) if taps.weights is not None]:
+        y = y.cast(weights[0].dtype) * reduce(Tensor.__mul__, weights).unsqueeze(row.rank)
+    if masks := [apart(taps.inside, axis) for axis, taps in enumerate(axes) if taps.inside is not None]:
+        y = reduce(Tensor.__and__, masks).unsqueeze(row.rank).where(y, 0)
+    return y.reduce(function, range(len(axes)), keep=False)
 
 
 def _reflected(place: Tensor, size: Dim, align_corners: int) -> Tensor:
@@ -83,16 +83,18 @@ def _reflected(place: Tensor, size: Dim, align_corners: int) -> Tensor:
     return folded.apply("min", 2 * span - folded) - margin
 
 
-def _grid_taps(grid: Tensor, size: Dim, mode: str, padding_mode: str, align_corners: int) -> list[_Tap]:
+def _grid_taps(grid: Tensor, size: Dim, mode: str, padding_mode: str, align_corners: int) -> _Taps:
     place = (grid + 1) * 0.5 * (size - 1) if align_corners else ((grid + 1) * size - 1) * 0.5
     if padding_mode == "zeros":
         return _zero_padded(place, size, mode)
     if padding_mode == "border":  # two pixels outside, every tap is on the border already
-        return [_Tap(_index(at, size), weight) for at, weight in _taps(place.clip(-2, size + 1), mode)]
-    if mode != "cubic":
-        place = _reflected(place, size, align_corners)
-        return [_Tap(_index(at, size), weight) for at, weight in _taps(place, mode)]
-    return [_Tap(_index(_reflected(at, size, align_corners), size), weight) for at, weight in _taps(place, mode)]
+        at, weights = _around(place.clip(-2, size + 1), mode)
+    elif mode == "cubic":
+        at, weights = _around(place, mode)
+        at = _reflected(at, size, align_corners)
+    else:
+        at, weights = _around(_reflected(place, size, align_corners), mode)
+    return _Taps(_index(at, size), weights)
 
 
 @op("GridSample")
@@ -236,13 +238,14 @@ def roi_align(
         place = edges[axis][0] + _counting(bins[axis], 1 + axis, dtype) * step + within
         taken.append(sample < counts[axis])
         inside = taken[-1] & (place >= -1) & (place <= size)
-        axes.append([_Tap(_index(at, size), weight, inside) for at, weight in _taps(place.clip(0, size - 1), "linear")])
+        at, weights = _around(place.clip(0, size - 1), "linear")
+        axes.append(_Taps(_index(at, size), weights, inside.unsqueeze(0)))
     image = batch_indices.checked_index(x.shape[0]).along(0, _REGION_RANK)
     if mode == "avg":
         total = _sampled(x, image, axes).reduce("sum", _SAMPLE_AXES)
         y = total / (counts[0] * counts[1]).apply("max", 1).unsqueeze(_REGION_RANK)
     else:  # of the weighted corners, not of their sums, as ONNX's reference and ONNX Runtime have it
-        y = _max_of_bins(reduce(lambda a, b: a.apply("max", b), _terms(x, image, axes)), taken)
+        y = _max_of_bins(_sampled(x, image, axes, "max"), taken)
     return y.reshape([rois.shape[0], *bins, x.shape[1]]).permute([0, 3, 1, 2]).cast(x.dtype)
 
 
@@ -273,7 +276,7 @@ def max_roi_pool(
         firsts.append((start + part * length / parts).clip(0, size))
         counts.append((start + ((part + 1) * length + (parts - 1)) / parts).clip(0, size) - firsts[-1])
     samples = [_counting(most, 3 + axis, INT32) for axis, most in enumerate(_largest(counts, context))]
-    axes = [[_Tap((first + at).clip(0, size - 1))] for first, at, size in zip(firsts, samples, x.shape[2:])]
+    axes = [_Taps((first + at).clip(0, size - 1).unsqueeze(0)) for first, at, size in zip(firsts, samples, x.shape[2:])]
     image = rois.pick(1, 0).cast(INT32).checked_index(x.shape[0]).along(0, _REGION_RANK)
     y = _max_of_bins(_sampled(x, image, axes), [at < count for at, count in zip(samples, counts)])
     return y.reshape([rois.shape[0], *pooled_shape, x.shape[1]]).permute([0, 3, 1, 2])
