@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from anygpu.graph.dims import Dim, at_most, ceil_div, divisible, same
 from anygpu.graph.primitives.movement import Reshape
@@ -16,9 +16,19 @@ from anygpu.graph.tensor import Tensor
 from anygpu.providers.webgpu.compiler import scalars
 from anygpu.providers.webgpu.compiler.indexing import Digit, Index, flatten
 from anygpu.providers.webgpu.compiler.registry import GENERATORS
+from anygpu.providers.webgpu.compiler.storage import Binding
 
 if TYPE_CHECKING:
     from anygpu.providers.webgpu.compiler.kernel import Kernel
+
+
+class Loaded(NamedTuple):
+    """A value that is just a lane of a stored quad, or zero where one of the conditions fails."""
+
+    binding: Binding
+    quad: str
+    lane: int
+    conditions: tuple[str, ...] = ()
 
 
 class Function:
@@ -29,6 +39,7 @@ class Function:
         self._names: dict[str, str] = {}
         self._values: dict[Hashable, str] = {}
         self._given: dict[Tensor, str] = {}
+        self._loaded: dict[str, Loaded] = {}
 
     def let(self, expression: str) -> str:
         if expression.isidentifier():
@@ -105,7 +116,16 @@ class Function:
         self.conditions.append(condition)
         value = self.load(tensor, coordinates)
         self.conditions.pop()
-        return self.let(f"select({otherwise}, {value}, {condition})")
+        result = self.let(f"select({otherwise}, {value}, {condition})")
+        if (loaded := self._loaded.get(value)) and otherwise == self._names.get(scalars.literal(0, tensor.dtype)):
+            self._loaded[result] = loaded._replace(conditions=(*loaded.conditions, condition))
+        return result
+
+    def as_one_load(self, lanes: Sequence[str]) -> Loaded | None:
+        """The first of these values, if together they are a stored quad."""
+        first = self._loaded.get(lanes[0])
+        whole = first and [self._loaded.get(name) for name in lanes] == [first._replace(lane=n) for n in range(4)]
+        return first if whole else None
 
     def load(self, tensor: Tensor, coordinates: Sequence[Index]) -> str:
         """The name of the tensor's element at these coordinates, which are in range."""
@@ -128,7 +148,10 @@ class Function:
         vectorize = tensor.dtype.itemsize <= 4 and self.kernel.target.uses("vectorized_loads")
         if vectorize and index.terms and (aligned := index.quad_and_lane()) is not None:
             binding.quads = True
-            return f"{self.let(f'{binding.name}_get4({self.text(aligned[0])})')}.{'xyzw'[aligned[1]]}"
+            quad, lane = self.text(aligned[0]), aligned[1]
+            name = self.let(f"{self.let(f'{binding.name}_get4({quad})')}.{'xyzw'[lane]}")
+            self._loaded[name] = Loaded(binding, quad, lane)
+            return name
         binding.singles = True
         return f"{binding.name}_get({self.text(index)})"
 

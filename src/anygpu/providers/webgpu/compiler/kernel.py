@@ -13,6 +13,7 @@ import jinja2
 from anygpu.errors import located
 from anygpu.graph import dims
 from anygpu.graph.dims import Dim, ceil_div, divisible, product
+from anygpu.graph.dtypes import FLOAT16
 from anygpu.graph.primitives.movement import Permute
 from anygpu.graph.tensor import Tensor
 from anygpu.providers.webgpu.compiler import scalars
@@ -127,16 +128,32 @@ class Kernel:
     def define(self, signature: str, f: Function) -> None:
         self._functions.append("".join([f"fn {signature} {{\n", *(f"  {line}\n" for line in f.lines), "}\n"]))
 
-    def reader(self, name: str, tensor: Tensor, *, width: int = 1, fill: float = 0, **axes: Dim | Tiled) -> None:
+    def reader(
+        self, name: str, tensor: Tensor, *, width: int = 1, fill: float = 0, halves: bool = False, **axes: Dim | Tiled
+    ) -> None:
         """Define `name(*axes)`: an element of `tensor` reshaped to the axes, or `fill` past the end of a tiled one.
 
         With a width of 4 it gives a vec4 along the last axis, whose parameter then counts in fours.
+        With `halves` too, it gives them as four f16 in a `vec2<u32>`.
         """
         f = Function(self)
         outside = f.let(scalars.literal(fill, tensor.dtype))
         lanes = [f.load_if(inside, tensor, at, outside) for at, inside in _lanes(f, tensor, axes, width)]
-        f.lines.append(f"return {lanes[0] if width == 1 else 'vec4(' + ', '.join(lanes) + ')'};")
-        self.define(f"{name}({_parameters(axes)}) -> {_value_type(tensor, width)}", f)
+        kind = "vec2<u32>" if halves else _value_type(tensor, width)
+        loaded = f.as_one_load(lanes)
+        # A thread stalls at the first use of a loaded value, so a prefetch should not even convert or select it.
+        if loaded and halves and loaded.binding.storage.itemsize == 2 and tensor.dtype == FLOAT16:
+            value = f"{loaded.binding.name}[{loaded.quad}]"
+        elif loaded and not halves:
+            value = f"{loaded.binding.name}_get4({loaded.quad})"
+        else:
+            loaded, value = None, lanes[0] if width == 1 else f"vec4({', '.join(lanes)})"
+            value = f"pack_halves({value})" if halves else value
+        if loaded and loaded.conditions:
+            f.lines += [f"var value = {kind}();", f"if {' & '.join(loaded.conditions)} {{ value = {value}; }}"]
+            value = "value"
+        f.lines.append(f"return {value};")
+        self.define(f"{name}({_parameters(axes)}) -> {kind}", f)
 
     def writer(self, name: str, *, width: int = 1, **axes: Dim | Tiled) -> None:
         """Define `name(*axes, value)`, which runs the epilogue and stores. Places past the end are ignored."""

@@ -59,6 +59,8 @@ fn round_to_float16(x: f32) -> f32 {
   let finite = select(normal, subnormal, bits < 0x38800000u);
   return select(f32_with_sign(select(finite, f32_infinity(), bits >= 0x477ff000u), x), x, bits > 0x7f800000u);
 }
+fn pack_halves(v: vec4<f32>) -> vec2<u32> { return vec2(pack2x16float(v.xy), pack2x16float(v.zw)); }
+fn unpack_halves(q: vec2<u32>) -> vec4<f32> { return vec4(unpack2x16float(q.x), unpack2x16float(q.y)); }
 fn round_to_bfloat16(x: f32) -> f32 {
   let bits = bitcast<u32>(x);
   return bitcast<f32>(select(bits + 0x7fffu + ((bits >> 16u) & 1u), bits | 0x400000u, f32_isnan(x)) & 0xffff0000u);

@@ -77,8 +77,9 @@ def build_matmul(op: TiledMatMul, y: Tensor, kernel: Kernel) -> None:
     row, column = Tiled(rows, tile.rows), Tiled(columns, tile.columns)
     steps = ceil_div(a.shape[2], tile.depth)
     depth = Tiled(a.shape[2], tile.depth)
-    kernel.reader("load_a", a, width=4, batch=batch, row=row, depth=depth)
-    kernel.reader("load_b", b, width=4, batch=batch, depth=depth, column=column)
+    halves = isinstance(tile, UnitTile) or (a.dtype == FLOAT16 and tile.pages > 0)
+    kernel.reader("load_a", a, width=4, halves=halves, batch=batch, row=row, depth=depth)
+    kernel.reader("load_b", b, width=4, halves=halves, batch=batch, depth=depth, column=column)
     kernel.writer("store", width=4, batch=batch, row=row, column=column)
     row_tiles, column_tiles = ceil_div(rows, tile.rows), ceil_div(columns, tile.columns)
     workgroups, label = batch * row_tiles * column_tiles, f"matmul {batch}x{rows}x{columns}x{a.shape[2]} ({tile})"
@@ -118,5 +119,6 @@ def build_matmul(op: TiledMatMul, y: Tensor, kernel: Kernel) -> None:
             TN=tile.thread_columns,
             SLICES=tile.slices,
             staged=tile.pages > 0,
+            halves=halves,
             **common,
         )

@@ -12,6 +12,7 @@
 {% set A_QUADS, B_QUADS = ROWS * KQ, DEPTH * CQ %}
 {% set A_LOADS, B_LOADS = (A_QUADS + THREADS - 1) // THREADS, (B_QUADS + THREADS - 1) // THREADS %}
 {% set B_START = ROWS * PITCH %}
+{% set FETCHED, unpack = ("vec2<u32>", "unpack_halves") if halves else ("vec4<" ~ T ~ ">", "") %}
 {% if SHARED_QUADS %}
 var<workgroup> tile: array<vec4<{{ T }}>, {{ SHARED_QUADS }}>;
 {% endif %}
@@ -49,11 +50,11 @@ fn times(a: {{ T }}, b: vec4<{{ T }}>) -> vec4<{{ T }}> {
   {# Surplus threads repeat the last load, so that no branch is needed. #}
   {% for n in range(A_LOADS) %}
   let a_place{{ n }} = {{ "thread + %du" % (n * THREADS) if (n + 1) * THREADS <= A_QUADS else "min(thread + %du, %du)" % (n * THREADS, A_QUADS - 1) }};
-  var next_a{{ n }}: vec4<{{ T }}>;
+  var next_a{{ n }}: {{ FETCHED }};
   {% endfor %}
   {% for n in range(B_LOADS) %}
   let b_place{{ n }} = {{ "thread + %du" % (n * THREADS) if (n + 1) * THREADS <= B_QUADS else "min(thread + %du, %du)" % (n * THREADS, B_QUADS - 1) }};
-  var next_b{{ n }}: vec4<{{ T }}>;
+  var next_b{{ n }}: {{ FETCHED }};
   {% endfor %}
   {{ fetch("0u") }}
 {% endif %}
@@ -61,10 +62,10 @@ fn times(a: {{ T }}, b: vec4<{{ T }}>) -> vec4<{{ T }}> {
 {% if staged %}
     let page = {{ "step %% 2u * %du" % (B_START + B_QUADS) if PAGES == 2 else "0u" }};
   {% for n in range(A_LOADS) %}
-    if thread + {{ n * THREADS }}u < {{ A_QUADS }}u || {{ ((n + 1) * THREADS <= A_QUADS) | lower }} { tile[page + a_place{{ n }} / {{ KQ }}u * {{ PITCH }}u + a_place{{ n }} % {{ KQ }}u] = next_a{{ n }}; }
+    if thread + {{ n * THREADS }}u < {{ A_QUADS }}u || {{ ((n + 1) * THREADS <= A_QUADS) | lower }} { tile[page + a_place{{ n }} / {{ KQ }}u * {{ PITCH }}u + a_place{{ n }} % {{ KQ }}u] = {{ unpack }}(next_a{{ n }}); }
   {% endfor %}
   {% for n in range(B_LOADS) %}
-    if thread + {{ n * THREADS }}u < {{ B_QUADS }}u || {{ ((n + 1) * THREADS <= B_QUADS) | lower }} { tile[page + {{ B_START }}u + b_place{{ n }}] = next_b{{ n }}; }
+    if thread + {{ n * THREADS }}u < {{ B_QUADS }}u || {{ ((n + 1) * THREADS <= B_QUADS) | lower }} { tile[page + {{ B_START }}u + b_place{{ n }}] = {{ unpack }}(next_b{{ n }}); }
   {% endfor %}
     workgroupBarrier();
     if step + 1u < {{ steps }} {

@@ -11,18 +11,15 @@
 {% set STRIP = BLOCK_COLUMNS // 4 %}
 var<workgroup> tile: array<vec4<u32>, {{ SHARED_QUADS }}>;
 
-fn halves(low: vec4<f32>, high: vec4<f32>) -> vec4<u32> {
-  return vec4(bitcast<vec2<u32>>(vec4<f16>(low)), bitcast<vec2<u32>>(vec4<f16>(high)));
-}
 fn fetch_a(batch: u32, first_row: u32, step: u32, place: u32) -> vec4<u32> {
   let row = first_row + place / {{ KO }}u;
   let quad = (step * {{ KO }}u + place % {{ KO }}u) * 2u;
-  return halves(load_a(batch, row, quad), load_a(batch, row, quad + 1u));
+  return vec4(load_a(batch, row, quad), load_a(batch, row, quad + 1u));
 }
 fn fetch_b(batch: u32, first_quad: u32, step: u32, place: u32) -> vec4<u32> {
   let depth = step * {{ DEPTH }}u + place / {{ CO }}u;
   let quad = first_quad + place % {{ CO }}u * 2u;
-  return halves(load_b(batch, depth, quad), load_b(batch, depth, quad + 1u));
+  return vec4(load_b(batch, depth, quad), load_b(batch, depth, quad + 1u));
 }
 
 {{ entry(THREADS, ["subgroup_id", "subgroup_invocation_id"]) }}
