@@ -63,8 +63,8 @@ class Explanation:
         reasons = Counter(step.detail for step in self.steps if step.kind == "cpu")
         lines.append("Steps on the CPU: " + ("; ".join(f"{n} ({why})" for why, n in reasons.items()) or "none"))
         if self.memory:
-            uses = ", ".join(f"{use} {size / 1e6:,.2f}" for use, size in self.memory.items())
-            lines.append(f"GPU memory: {sum(self.memory.values()) / 1e6:,.2f} MB ({uses})")
+            uses = ", ".join(f"{use} {size / 1e6:,.3f}" for use, size in self.memory.items())
+            lines.append(f"GPU memory: {sum(self.memory.values()) / 1e6:,.3f} MB ({uses})")
         return "\n".join(lines)
 
 
