@@ -237,6 +237,8 @@ class Symbols:
             elif relation == "!=" and low * coefficient + offset == 0:
                 low += 1
             self._bounds[first[0]] = low, high
+            if low == high and relation != "==":  # or a size known to be 0 would not be seen as empty
+                self._replace_an_atom(poly.subtract(poly.atom(first[0]), poly.constant(int(low))))
         if relation == "==":
             common = math.gcd(*(c for _, c in p))
             self._replace_an_atom(poly.collect((m, c // common) for m, c in p))
