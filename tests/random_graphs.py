@@ -6,6 +6,7 @@ the sums. Only those go into operators that jump, such as comparisons and casts.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -16,10 +17,32 @@ from tests.support import OPSET, ints, node, oracle_session
 RUNS = 4
 FLOATS = [np.float32] * 4 + [np.float16]
 TYPES = [*FLOATS, np.int64, np.int32, np.int8, np.uint8, np.int16, bool]
-STATIC_SIZES = [1, 1, 2, 3, 4, 4, 5, 8, 12]
-OPEN_SIZES = [0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 9, 13, 33]
 LARGEST_EXACT = 2048  # in float16
-MOST_ELEMENTS = 40_000
+
+
+class Scale(NamedTuple):
+    static_sizes: list
+    open_sizes: list
+    columns: list  # of products
+    filters: list
+    most_elements: int
+
+
+SMALL = Scale(
+    [1, 1, 2, 3, 4, 4, 5, 8, 12],
+    [0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 9, 13, 33],
+    [1, 3, 4, 8, 33],
+    [1, 3, 4, 8, 16],
+    40_000,
+)
+# Enough for the large tiles, split sums and second rounds.
+LARGE = Scale(
+    [1, 2, 3, 16, 28, 32, 64, 129, 256, 768],
+    [1, 2, 7, 17, 32, 56, 65, 100, 300, 2049],
+    [1, 10, 64, 130, 512],
+    [3, 24, 64, 128],
+    4_000_000,
+)
 
 
 class Unfit(Exception):
@@ -74,10 +97,13 @@ def model_of(nodes, inputs, outputs):
 
 
 class RandomGraph:
-    def __init__(self, seed):
+    def __init__(self, seed, scale=SMALL):
+        self.scale = scale
         self.random = np.random.default_rng(seed)
         self.nodes, self.given, self.made = [], [], []
-        self._first(self.pick([0, 1, 2, 2, 3, 3, 4, 4, 4, 5]))
+        rank = self.pick([0, 1, 2, 2, 3, 3, 4, 4, 4, 5])
+        while not self.given:
+            self._first(rank)
         wanted = self.between(3, 16)
         while len(self.nodes) < wanted:
             try:
@@ -113,18 +139,18 @@ class RandomGraph:
     def _first(self, rank):
         open_share = self.pick([0, 0.3, 0.6, 1])
         sizes = [
-            self.random.choice(OPEN_SIZES, RUNS).tolist()
+            self.random.choice(self.scale.open_sizes, RUNS).tolist()
             if self.chance(open_share)
-            else [self.pick(STATIC_SIZES)] * RUNS
+            else [self.pick(self.scale.static_sizes)] * RUNS
             for _ in range(rank)
         ]
         shapes = [[size[run] for size in sizes] for run in range(RUNS)]
-        if max(np.prod(shape) for shape in shapes) > MOST_ELEMENTS // 8:
-            return self._first(rank)
-        return self.fresh(shapes, self.pick(FLOATS if self.chance(0.7) else TYPES), constant=False)
+        if max(np.prod(shape) for shape in shapes) <= self.scale.most_elements // 8:
+            self.fresh(shapes, self.pick(FLOATS if self.chance(0.7) else TYPES), constant=False)
 
     def fresh(self, shapes, dtype, *, constant=True):
         """A new input, or a constant if one is wanted and the shapes are all the same."""
+        need(max(np.prod(shape) for shape in shapes) <= self.scale.most_elements)
         low = -3 if np.dtype(dtype).kind in "fi" else 0
         arrays = [
             self.random.integers(low, 2 if dtype == np.dtype(bool) else 4, shape).astype(dtype) for shape in shapes
@@ -168,7 +194,11 @@ class RandomGraph:
             raise Unfit from None
         results = [Value(name, list(arrays)) for name, arrays in zip(names, zip(*runs))]
         for result in results:
-            need(all(array.size <= MOST_ELEMENTS and array.ndim == result.rank <= 6 for array in result.arrays))
+            need(
+                all(
+                    array.size <= self.scale.most_elements and array.ndim == result.rank <= 6 for array in result.arrays
+                )
+            )
             need(result.largest <= LARGEST_EXACT)
             if rounds or inherited:
                 need(result.dtype == np.float32)
@@ -298,7 +328,7 @@ def normalize(g, x):
 
 def matmul(g, x):
     need(x.rank and x.dtype.kind == "f")
-    side, batched, flipped = g.pick([1, 3, 4, 8, 33]), g.chance(0.3), x.rank > 1 and g.chance(0.3)
+    side, batched, flipped = g.pick(g.scale.columns), g.chance(0.3), x.rank > 1 and g.chance(0.3)
 
     def suits(other):
         return other.rank > 1 and all(a[-1] == b[-2] for a, b in zip(x.shapes, other.shapes))
@@ -324,12 +354,14 @@ def conv(g, x):
     need(channels)
     groups = g.pick([1, 1, channels, 2])
     need(channels % groups == 0)
-    filters = groups * g.pick([1, 2, 4] if groups > 2 else [1, 3, 4, 8, 16])
+    filters = groups * g.pick([1, 2, 4] if groups > 2 else g.scale.filters)
     transposed = g.chance(0.2)
     shape = (channels, filters // groups) if transposed else (filters, channels // groups)
     w = g.fresh([(*shape, *window["kernel_shape"])] * RUNS, x.dtype, constant=g.chance(0.85))
     bias = [g.fresh([(filters,)] * RUNS, x.dtype)] * g.between(0, 1)
-    g.add("ConvTranspose" if transposed else "Conv", x, w, *bias, group=groups, **window)
+    # Winograd's transforms, which large float32 convolutions use, are not exact.
+    rounds = g.scale is LARGE and x.dtype == np.float32 and window["kernel_shape"] == [3, 3]
+    g.add("ConvTranspose" if transposed else "Conv", x, w, *bias, group=groups, rounds=rounds, **window)
 
 
 def batch_norm(g, x):

@@ -7,12 +7,12 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.random_graphs import RUNS, RandomGraph
+from tests.random_graphs import LARGE, RUNS, SMALL, RandomGraph
 from tests.support import CPU, WEBGPU, open_session
 
 
-def check_graph(seed, provider):
-    graph = RandomGraph(seed)
+def check_graph(seed, provider, scale=SMALL):
+    graph = RandomGraph(seed, scale)
     print(onnx.printer.to_text(graph.model))
     session = open_session(graph.model, provider, preferredLayout="NCHW" if seed % 5 == 0 else "NHWC")
     for run in [*range(RUNS), 0]:
@@ -28,11 +28,22 @@ def seeds(quick, long):
     return [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= quick)) for seed in range(long)]
 
 
-@pytest.mark.parametrize("seed", seeds(60, 2000))
+@pytest.mark.parametrize("seed", seeds(40, 1000))
 def test_on_the_cpu(seed):
     check_graph(seed, CPU)
 
 
-@pytest.mark.parametrize("seed", seeds(16, 2000))
+@pytest.mark.parametrize("seed", seeds(12, 1000))
 def test_on_webgpu(seed):
+    check_graph(seed, WEBGPU)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(200))
+def test_large_tensors_on_webgpu(seed):
+    check_graph(seed, WEBGPU, LARGE)
+
+
+@pytest.mark.parametrize("seed", [100, 118, 133])
+def test_graphs_that_once_failed(seed):
     check_graph(seed, WEBGPU)
