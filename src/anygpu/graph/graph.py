@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -116,21 +117,25 @@ def operands(tensor: Tensor) -> dict[Tensor, Tensor]:
     return found
 
 
-def respelled(tensor: Tensor, spell: Callable[[Tensor], Tensor | None]) -> Tensor:
-    """The node as `spell` gives it in other nodes, and so on with each of those until it gives None."""
+def respelled(tensor: Tensor, spell: Callable[[Tensor], Tensor | None], final: dict[Tensor, Tensor]) -> Tensor:
+    """The node as `spell` gives it in other nodes, and so on with each of those until it gives None.
+
+    `final` collects the nodes that stay, so that a spelling which starts behind the operands is not followed further.
+    """
     spelled = spell(tensor)
     if spelled is None:
+        final[tensor] = tensor
         return tensor
-    new = operands(tensor)
+    new = ChainMap(operands(tensor), final)
     for part in reachable([spelled], stop=new):
         if part not in new:
             again = rebuilt(part.op, [new[source] for source in part.inputs])
-            new[part] = respelled(again, spell)
+            new[part] = respelled(again, spell, final)
     return new[spelled]
 
 
 def expanded(tensor: Tensor, keeps: Callable[[Tensor], bool]) -> Tensor:
-    return respelled(tensor, lambda part: None if keeps(part) else part.op.expand(*part.inputs))
+    return respelled(tensor, lambda part: None if keeps(part) else part.op.expand(*part.inputs), {})
 
 
 def cut(outputs: Sequence[Tensor], slots: Mapping[Tensor, int], symbols: Symbols) -> Graph:

@@ -100,7 +100,8 @@ def lower(graph: Graph, target: Target) -> Graph:
     if target.channels_last:
         graph = to_channels_last(graph)
     graph = append_while_decoding(graph, target)
-    return graph.rewrite(lambda tensor, _: respelled(tensor, spell))
+    final: dict[Tensor, Tensor] = {}
+    return graph.rewrite(lambda tensor, _: respelled(tensor, spell, final))
 
 
 def _is_empty(tensor: Tensor) -> bool:
