@@ -6,11 +6,13 @@ import threading
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
+from typing import Any
 
 import numpy as np
 
 from anygpu.errors import Fail, Unsupported
 from anygpu.graph import dims
+from anygpu.graph.dtypes import FLOAT64
 from anygpu.graph.graph import Graph, cut, expanded, operands, reachable
 from anygpu.graph.primitives.base import Constant, Input, Symbolic
 from anygpu.graph.rewrites import optimize
@@ -70,6 +72,12 @@ class Placer:
     def require_host(self, what: str, why: str) -> None:
         if self.host not in self.providers:
             raise Fail(f"{what} would run on the CPU ({why}), but session.disable_cpu_ep_fallback is set")
+
+    def uploaded(self, data: Any) -> Any:
+        """On the preferred provider, unless it may be shape arithmetic or is of a type for the host."""
+        if not isinstance(data, np.ndarray) or data.size <= _SHAPE_ARITHMETIC_ELEMENTS:
+            return data
+        return data if data.dtype == FLOAT64 or data.dtype.kind in "cO" else self.providers[0].resident(data)
 
     def compile(self, graph: Graph, *, on_host: bool = False, overwritable: Container[int] = ()) -> Segment:
         """The inputs at the slots in `overwritable` are not needed afterwards."""

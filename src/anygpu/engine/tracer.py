@@ -111,6 +111,9 @@ class Tracer:
         inner = type(self._program)(function, self._program.placer)
         return lambda arguments: inner.run(arguments, keep=True)
 
+    def uploader(self) -> Callable[[Data], Data]:
+        return self._program.placer.uploaded
+
     @contextmanager
     def holding(self, values: Mapping[str, Value]) -> Iterator[None]:
         self._held.append(values)

@@ -52,5 +52,8 @@ class Host(Protocol):
     def program(self, function: Traceable) -> Callable[[list[Data]], list[Data]]:
         """`function` as a program of its own, traced and cached like a model: for a `call` to drive."""
 
+    def uploader(self) -> Callable[[Data], Data]:
+        """For a `call` that passes the same data to a program many times: it moves the data to the device once."""
+
     def holding(self, values: Mapping[str, Value]) -> AbstractContextManager[None]:
         """Say that what is in `values` may be used later, so that a segment keeps it instead of computing it twice."""

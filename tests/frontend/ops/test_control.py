@@ -6,7 +6,8 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import anygpu
-from tests.support import assert_close, ints, make_model, node, normal, open_session, oracle_session
+from anygpu.providers.webgpu.runtime.transfer import Transfers
+from tests.support import WEBGPU, assert_close, ints, make_model, node, normal, open_session, oracle_session
 
 TYPES = {"f": TensorProto.FLOAT, "i": TensorProto.INT64, "b": TensorProto.BOOL}
 
@@ -264,3 +265,18 @@ def test_functions_call_functions_and_pass_attributes_into_subgraphs(provider):
     model.functions.append(helper.make_function("own", "Twice", ["x", "n"], ["y"], twice, imports))
     expected = np.where(feeds["x"] < 0, feeds["x"] * np.float32(0.25 * 0.01), feeds["x"])
     assert_close(open_session(model, provider).run(None, feeds), [expected])
+
+
+def test_a_loop_moves_no_data_between_its_iterations(monkeypatch):
+    step = [GO_ON, node("Add", ["a", "x"], ["b"]), node("Identity", ["same"], ["still"]), node("Neg", ["b"], ["seen"])]
+    inner = body("i:i0 go:b0 a:f same:f", step, "go_on:b b:f still:f seen:f")
+    nodes = [node("Abs", ["x"], ["start"]), node("Loop", ["n", "", "start", "start"], ["y", "z", "all"], body=inner)]
+    session = check_runs(WEBGPU, nodes, [{"n": count(n), "x": normal(100)} for n in (3, 9)])
+    moves = []
+    for name in ("upload", "receive"):
+        move = getattr(Transfers, name)
+        monkeypatch.setattr(Transfers, name, lambda *given, move=move: (moves.append(move), move(*given))[1])
+    session.run(None, {"n": count(3), "x": normal(100)})
+    few = len(moves)
+    session.run(None, {"n": count(9), "x": normal(100)})
+    assert 0 < few == len(moves) - few

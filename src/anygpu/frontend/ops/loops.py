@@ -141,10 +141,11 @@ def loop(
         return results[: 1 + carried] + [x.unsqueeze(0) for x in _tensors(results[1 + carried :], "scan outputs")]
 
     step, collector = _program(context.host, iteration), _Collector.of(context.host, body.outputs[1 + carried :])
+    upload = context.host.uploader()
 
     def drive(arguments: list[Data]) -> list[Data]:
         most, proceed, *values = arguments
-        values, outer = values[:carried], values[carried:]
+        values, outer = values[:carried], list(map(upload, values[carried:]))
         grown = {place: list(values[place]) for place in growing}
 
         def run(number: int) -> list[Data]:
@@ -184,8 +185,10 @@ def _scan(context: Context, body: Body, initial: list[Tensor], scanned: list[Ten
         return [*results[:carried], *(x.unsqueeze(0) for x in results[carried:])]
 
     step, collector = _program(context.host, iteration), _Collector.of(context.host, body.outputs[carried:])
+    upload = context.host.uploader()
 
     def drive(arguments: list[Data]) -> list[Data]:
+        arguments = list(map(upload, arguments))
         values, inputs, outer = arguments[:carried], arguments[carried:fed], arguments[fed:]
         rows = []
         for number in range(inputs[0].shape[0]):
