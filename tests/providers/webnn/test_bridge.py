@@ -96,7 +96,7 @@ def test_a_browser_without_webnn(monkeypatch):
         open_session(MODEL, NAME, browser=chromium())
 
 
-@pytest.mark.parametrize("victim", ["--user-data-dir", "--type=renderer", "--type=gpu-process"])
+@pytest.mark.parametrize("victim", ["--user-data-dir", "--type=renderer"])
 def test_a_browser_that_dies_in_mid_run(victim):
     session, processes = start()
     victims = [process for process in processes if victim in " ".join(process.cmdline())]

@@ -75,14 +75,17 @@ class Target:
     channels_last: bool
 
     def check_call(self, op: Call, tensor: Tensor) -> None:
-        limits = self.limits.get(op.method)
-        if limits is None:
+        if op.method not in self.limits:
             raise Refused(f"this WebNN has no {op.method}")
         for name, value in (*op.arguments, *op.options):
             for item in value if isinstance(value, tuple) else [value]:
                 if isinstance(item, Operand):
-                    self._check(tensor.inputs[item.place], limits[name], f"the {name} of {op.method}")
-        self._check(tensor, limits["output"], f"the result of {op.method}")
+                    limits = self.operand_limits(op.method, name)
+                    self._check(tensor.inputs[item.place], limits, f"the {name} of {op.method}")
+        self._check(tensor, self.operand_limits(op.method, "output"), f"the result of {op.method}")
+
+    def operand_limits(self, method: str, operand: str) -> Any:
+        return self.limits[method][operand]
 
     def check_edge(self, tensor: Tensor, role: str) -> None:
         """`role` is input, constant or output."""

@@ -20,7 +20,7 @@ interface MLGraph {
 }
 
 interface MLContext {
-  opSupportLimits(): object;
+  opSupportLimits(): { preferredInputLayout?: string };
   createTensor(descriptor: MLOperandDescriptor & { readable?: boolean; writable?: boolean }): Promise<MLTensor>;
   writeTensor(tensor: MLTensor, data: AllowSharedBufferSource): void;
   readTensor(tensor: MLTensor): Promise<ArrayBuffer>;

@@ -1,0 +1,1 @@
+"""Exporting a model to a folder that a web page loads."""

@@ -1,0 +1,67 @@
+"""An export's WebNN recipes: one for each layout, since only the page can ask which its back end prefers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from anygpu.errors import require
+from anygpu.frontend.model import Model
+from anygpu.providers.webnn.calls import Target
+from anygpu.providers.webnn.lowering import refusal
+from anygpu.providers.webnn.recipe import write_recipe
+from anygpu.web.shards import Weights
+from anygpu.web.signature import Signature
+from anygpu.web.tracing import spelled_for, trace
+
+_FLOATS = ["float32", "float16"]
+_MOVED = [*_FLOATS, "int32", "int64", "int8", "uint8"]
+
+# No browser is at hand, so an export keeps within what Chromium's CPU back end takes: types, greatest rank, methods.
+_ASSUMED = [
+    (_FLOATS, 5, "floor ceil roundEven sqrt exp log erf sin cos tan tanh gelu sigmoid isNaN isInfinite"),
+    (_FLOATS, 5, "relu clamp hardSigmoid hardSwish softmax layerNormalization batchNormalization matmul gemm"),
+    (_FLOATS, 5, "conv2d convTranspose2d maxPool2d averagePool2d resample2d reduceMean"),
+    ([*_FLOATS, "int32"], 5, "abs sign div pow reverse"),
+    ([*_FLOATS, "int32", "int64"], 5, "neg add sub mul min max equal lesser lesserOrEqual where pad"),
+    ([*_FLOATS, "int32", "int64"], 5, "reduceSum reduceProduct reduceMax reduceMin cumulativeSum scatterND"),
+    (["uint8"], 5, "logicalNot logicalAnd logicalOr logicalXor"),
+    (_MOVED, 5, "slice transpose gather"),
+    (_MOVED, 8, "cast reshape expand concat input constant output"),
+]
+
+
+class _AssumedTarget(Target):
+    def operand_limits(self, method: str, operand: str) -> Any:
+        is_condition = operand == "condition" or (operand == "output" and method.startswith(("is", "equal", "less")))
+        return self.limits[method] | ({"dataTypes": ["uint8"]} if is_condition else {})
+
+
+def assumed_target(*, channels_last: bool) -> Target:
+    limits = {
+        method: {"dataTypes": types, "rankRange": {"min": 0, "max": rank}}
+        for types, rank, methods in _ASSUMED
+        for method in methods.split()
+    }
+    return _AssumedTarget(limits, channels_last)
+
+
+def describe_plans(model: Model, signature: Signature, weights: Weights) -> dict[str, Any]:
+    labels = ", ".join(variable.label for variable in signature.variables)
+    require(not labels, f"WebNN takes fixed sizes, but there is a range for {labels}")
+    graph = spelled_for(trace(model, signature, []), lambda t: refusal(t, assumed_target(channels_last=False)))
+    plans: list[dict[str, Any]] = []
+    for layout in ("nchw", "nhwc"):
+        recipe = write_recipe(graph, assumed_target(channels_last=layout == "nhwc"))
+        if plans and recipe.description == plans[0]["recipe"]:
+            break
+        plans.append(
+            {
+                "layout": layout,
+                "recipe": recipe.description,
+                "weights": weights.add(recipe.weights, len(plans)),
+                "inputs": recipe.slots,
+                "outputs": [(t.dtype.name, place) for t, place in zip(graph.outputs, recipe.outputs)],
+                "checks": recipe.checks,
+            }
+        )
+    return {"plans": plans}

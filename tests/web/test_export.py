@@ -1,0 +1,134 @@
+"""`anygpu export`, with no browser."""
+
+import shutil
+import subprocess
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from anygpu.graph.formulas import Formulas, holds
+from anygpu.web.coverage import Guards, uncovered
+from tests.support import ints, make_model, node, normal, single_node
+
+X = normal(2, 3)
+NEG = single_node("Neg", [X], dynamic={"x0": [0]})[0]
+SHAPED_BY_DATA = make_model(
+    [node("Abs", ["shape"], ["sizes"]), node("Reshape", ["x", "sizes"], ["y"], name="late")],
+    {"x": X, "shape": ints(3, 2)},
+)
+IN_PAIRS = make_model(
+    [node("Reshape", ["x", "pairs"], ["y"], name="pairing")],
+    {"x": normal(4)},
+    None,
+    {"pairs": ints(-1, 2)},
+    dynamic=True,
+)
+ONE_PLAN_A_SIZE = make_model(
+    [node("SplitToSequence", ["x"], ["parts"]), node("ConcatFromSequence", ["parts"], ["y"], axis=0)],
+    {"x": normal(4)},
+    dynamic=True,
+)
+
+
+@pytest.mark.parametrize(
+    ("model", "arguments", "messages"),
+    [
+        (NEG, [], ["axis 0 of the input 'x0' is open: pass --shape x0="]),
+        (NEG, ["--shape", "x=1,3"], ["no input 'x'. Did you mean 'x0'?"]),
+        (NEG, ["--dim", "n=1"], ["no dimension 'n'"]),
+        (NEG, ["--shape", "x0=1,1:3"], ["--shape does not fit 'x0'"]),
+        (NEG, ["--shape", "x0=1:4,3", "--target", "webnn"], ["WebNN takes fixed sizes", "x0[0]"]),
+        (NEG, ["--shape", "x0=1:20000000,3"], ["Neg node 'tested'", "only 134,217,728 in one binding"]),
+        (SHAPED_BY_DATA, [], ["Reshape node 'late'", "read back in mid-run"]),
+        (single_node("NonZero", [X])[0], [], ["NonZero node 'tested'", "read back in mid-run"]),
+        (single_node("RandomNormalLike", [X])[0], [], ["RandomNormalLike node 'tested'", "Python"]),
+        (single_node("Atan", [X])[0], ["--target", "webnn"], ["Atan node 'tested'", "no CPU fallback"]),
+        (single_node("Neg", [X.astype(np.float64)])[0], [], ["the input 'x0' is a tensor(double)"]),
+        (single_node("SequenceConstruct", [X])[0], [], ["the output 'y0'"]),
+        (IN_PAIRS, ["--shape", "x=2:8"], ["at x[0]=3", "Reshape node 'pairing'", "needs", "x[0] // 2", "== 0"]),
+        (ONE_PLAN_A_SIZE, ["--shape", "x=1:40"], ["8 plans do not cover the ranges", "needs x[0] - "]),
+    ],
+)
+def test_refusals(export, capsys, model, arguments, messages):
+    folder = export(model, *arguments, status=1)
+    error = capsys.readouterr().err
+    assert [message for message in messages if message not in error] == [], error
+    assert not folder.exists()
+
+
+@pytest.mark.parametrize("size", ["a", "3:2", "1:5:0", "1:2:3:4", "-1", "1:"])
+def test_malformed_sizes(export, capsys, size):
+    with pytest.raises(SystemExit):
+        export(NEG, "--shape", f"x0={size},3")
+    assert repr(size) in capsys.readouterr().err
+
+
+def test_a_step_proves_what_a_range_cannot(export, capsys):
+    export(IN_PAIRS, "--shape", "x=2:100000:2")
+    assert "Wrote 1 plan " in capsys.readouterr().out
+
+
+def test_the_sample_must_be_in_the_range(export, capsys, tmp_path):
+    np.save(tmp_path / "x.npy", X)
+    export(NEG, "--shape", "x0=3:9,3", "--input", tmp_path / "x.npy", status=1)
+    assert "the sample of 'x0' has the shape [2, 3]" in capsys.readouterr().err
+    folder = export(NEG, "--shape", "x0=2:9,3", "--input", tmp_path / "x.npy")
+    assert (folder / "sample.bin").read_bytes() == X.tobytes() + (-X).tobytes()
+
+
+def test_only_an_earlier_export_is_overwritten(export, capsys):
+    def shard_names(seed):
+        folder = export(single_node("Add", [normal(300), normal(300, seed=seed)], constant=[1])[0])
+        return [path.name for path in folder.glob("weights-*")]
+
+    first, second, third = shard_names(0), shard_names(1), shard_names(0)
+    assert first == third != second and len(second) == 1
+    (export(NEG, "--shape", "x0=1,3") / "plan.json").unlink()
+    export(NEG, "--shape", "x0=1,3", status=1)
+    assert "neither empty nor an earlier export" in capsys.readouterr().err
+
+
+def test_the_declarations_type_a_users_code(export):
+    compiler = shutil.which("tsc", path=Path(__file__).parents[2] / "node_modules/.bin")
+    if compiler is None:
+        pytest.skip("no TypeScript: run `npm ci --ignore-scripts`")
+    folder = export(NEG, "--shape", "x0=1:4,3")
+    (folder / "user.ts").write_text(
+        """
+        import { load } from "./model.js";
+        const model = await load(".", { onProgress: ({ loaded, total }) => console.log(loaded / total) });
+        const x0 = { data: new Float32Array(3), dims: [1, 3] };
+        export const values: Float32Array = (await model.run({ x0 })).y0.data;
+        export const buffer: GPUBuffer = (await model.run({ x0 }, { onDevice: ["y0"] })).y0.data;
+        // @ts-expect-error
+        await model.run({ x0: { data: new Int32Array(3), dims: [1, 3] } });
+        // @ts-expect-error
+        await model.run({ x1: x0 });
+        """
+    )
+    checked = subprocess.run([compiler, "--strict", "--noEmit", "user.ts"], cwd=folder, capture_output=True, text=True)
+    assert checked.returncode == 0, checked.stdout
+
+
+@st.composite
+def guards(draw):
+    steps = [("symbol", 0, 0), ("symbol", 1, 0), *(("const", draw(st.integers(-9, 9)), 0) for _ in range(2))]
+    for _ in range(draw(st.integers(1, 4))):
+        earlier = st.integers(0, len(steps) - 1)
+        steps.append((draw(st.sampled_from(["add", "mul", "floordiv", "min", "max"])), draw(earlier), draw(earlier)))
+    return Guards(Formulas(steps), [(len(steps) - 1, draw(st.sampled_from(["==", "!=", ">="])))])
+
+
+@given(st.lists(guards(), min_size=1, max_size=3))
+def test_coverage_agrees_with_trying_every_size(alternatives):
+    missed = [
+        list(point)
+        for point in product(range(12), range(3, 9))
+        if not any(holds(guards.conditions, guards.formulas.evaluate(point)) for guards in alternatives)
+    ]
+    found = uncovered([(0, 11), (3, 8)], alternatives, ["a", "b"])
+    assert found in missed if missed else found is None
