@@ -7,12 +7,13 @@ from __future__ import annotations
 
 from anygpu.graph.tensor import Tensor
 from anygpu.providers.webnn.calls import Spellings, SpellingTable, Target
-from anygpu.providers.webnn.spellings import elementwise, movement, products, reductions, spatial
+from anygpu.providers.webnn.spellings import elementwise, movement, ordering, products, reductions, spatial
 from anygpu.providers.webnn.spellings.retyping import in_wider_type
 
 _BY_PRIMITIVE: SpellingTable = {
     **elementwise.SPELLINGS,
     **movement.SPELLINGS,
+    **ordering.SPELLINGS,
     **products.SPELLINGS,
     **reductions.SPELLINGS,
     **spatial.SPELLINGS,
