@@ -2,6 +2,8 @@
 
 import pytest
 
+from anygpu.providers.webgpu.compiler.target import Target
+from anygpu.web import for_webgpu
 from tests import downloads
 from tests.samples import text_image, token_batch
 from tests.support import oracle_session, relative_error
@@ -19,13 +21,16 @@ def assert_matches(site, path, *feeds):
 
 def test_minilm_on_webgpu(export, site):
     export(downloads.minilm(), "--dim", "batch_size=1:8", "--dim", "sequence_length=1:512")
-    assert_matches(site, downloads.minilm(), token_batch(1, 5), token_batch(2, 33), token_batch(1, 18))
+    assert_matches(site, downloads.minilm(), token_batch(1, 5), token_batch(2, 9), token_batch(1, 33))
     loaded = [path for path in site.fetched if path.startswith("/model/") and "/weights-" not in path]
     assert {"/model/model.js", "/model/plan.json"} < set(loaded)
     assert site.gzipped_bytes(loaded) <= 45_000
 
 
-def test_ppocr_detector_on_webgpu(export, site):
+@pytest.mark.parametrize("small_tiles", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_ppocr_detector_on_webgpu(export, site, monkeypatch, small_tiles):
+    """SwiftShader takes two minutes to compile this model with the tiles that are meant for GPUs."""
+    monkeypatch.setattr(for_webgpu, "TARGET", Target(is_software=small_tiles))
     export(downloads.ppocr("det"), "--shape", "x=1,3,32:960:32,32:960:32")
     assert_matches(site, downloads.ppocr("det"), {"x": text_image(64, 96)}, {"x": text_image(96, 160)})
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from anygpu.errors import InvalidArgument, Unsupported
@@ -20,6 +20,7 @@ from anygpu.web.signature import Signature
 from anygpu.web.tracing import spelled_for, trace
 
 MOST_PLANS = 8
+TARGET = Target()
 
 
 def describe_plans(model: Model, signature: Signature, weights: Weights) -> dict[str, Any]:
@@ -80,7 +81,7 @@ def _covering_plans(model: Model, signature: Signature) -> list[Compiled]:
 
 def _compile(model: Model, signature: Signature, point: list[int]) -> Compiled:
     graph = spelled_for(trace(model, signature, point), refusal)
-    compiled = compile_graph(graph, Target(), point)
+    compiled = compile_graph(graph, replace(TARGET, offered={}), point)
     _add_trace_guards(compiled.plan, graph)
     plan, values = compiled.plan, compiled.plan.formulas.evaluate(point)
     for number, buffer in enumerate(plan.buffers):

@@ -70,6 +70,11 @@ def test_special_values(webnn, operator):
         ("Slice", [normal(2, 1, 2, 2, 3, 4), ints(-1), ints(0), ints(5), ints(-2)], {}),
         ("Pad", [normal(2, 3), ints(1, 0, 0, 2), np.float32(7)], {}),
         ("Gather", [normal(4, 3), ints(-1, 0, -4)], {}),
+        ("Slice", [normal(3, 4), ints(1), ints(2), ints(1), ints(2)], {}),
+        ("LogSoftmax", [normal(2, 3, 2, 2, 2, 2, 2)], {"axis": 1}),
+        ("Concat", [normal(2, 2, 2, 1, 2, 2, 2), normal(2, 2, 2, 3, 2, 2, 2)], {"axis": 3}),
+        ("CumSum", [normal(3, 4), np.array(1)], {"reverse": 1}),
+        ("ScatterND", [normal(4, 3), ints(-1, 1).reshape(2, 1), normal(2, 3)], {}),
         ("Identity", [BIG], {}),
     ],
 )

@@ -16,6 +16,9 @@ Spellings: TypeAlias = Iterator[Tensor]
 
 SpellingTable: TypeAlias = "dict[type[Primitive], Callable[[Any, Tensor, Target], Spellings]]"
 
+# LiteRT lists a rank of 8 for many operators, and then fails to build some of them past this.
+_GREATEST_RANK = 6
+
 
 class Refused(Exception):
     """WebNN cannot take this."""
@@ -77,6 +80,8 @@ class Target:
     def check_call(self, op: Call, tensor: Tensor) -> None:
         if op.method not in self.limits:
             raise Refused(f"this WebNN has no {op.method}")
+        if op.method != "reshape" and max(x.rank for x in (tensor, *tensor.inputs)) > _GREATEST_RANK:
+            raise Refused(f"WebNN does not take a rank over {_GREATEST_RANK} in {op.method}")
         for name, value in (*op.arguments, *op.options):
             for item in value if isinstance(value, tuple) else [value]:
                 if isinstance(item, Operand):

@@ -34,7 +34,10 @@ class Lowering:
             return tensor
         if isinstance(op, Call):
             self._target.check_call(op, tensor)
-            return node(op, *(self.lowered[source] for source in tensor.inputs))
+            inputs = [self.lowered[source] for source in tensor.inputs]
+            if op.method == "reshape" and isinstance(before := inputs[0].op, Call) and before.method == "reshape":
+                inputs = [*inputs[0].inputs]
+            return node(op, *inputs)
         fused = fusions(tensor, self._graph) if self._graph is not None else ()
         return self._first_that_fits(chain(fused, spellings(tensor, self._target)), op.name)
 

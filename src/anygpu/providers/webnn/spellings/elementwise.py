@@ -11,6 +11,7 @@ from anygpu.graph.dtypes import BOOL, FLOAT16, INT32, is_float, is_integer
 from anygpu.graph.primitives.elementwise import Bitcast, Cast, Elementwise
 from anygpu.graph.tensor import Tensor, node
 from anygpu.providers.webnn.calls import Spellings, SpellingTable, Target, call
+from anygpu.providers.webnn.spellings.movement import SAFE_RANK
 
 # A function's method, and the names of its operands.
 _METHODS: dict[str, tuple[str, ...]] = {
@@ -109,10 +110,10 @@ def _at_lower_rank(tensor: Tensor) -> Spellings:
     operands = [x for x in tensor.inputs if x.rank]
     axes = [axis for axis, size in enumerate(tensor.shape) if not same(size, 1)]
     runs = [list(run) for _, run in groupby(axes, lambda axis: [same(x.shape[axis], 1) for x in operands])]
-    if len(runs) < tensor.rank and tensor.rank > 4:
+    if len(runs) < tensor.rank and tensor.rank > SAFE_RANK:
         merged = [x.reshape(product(x.shape[a] for a in run) for run in runs) if x.rank else x for x in tensor.inputs]
         yield node(tensor.op, *merged).reshape(tensor.shape)
-    elif tensor.rank > 4:
+    elif tensor.rank > SAFE_RANK:
         flat = [x.broadcast(tensor.shape).reshape([tensor.size]) if x.rank else x for x in tensor.inputs]
         yield node(tensor.op, *flat).reshape(tensor.shape)
 
@@ -125,6 +126,7 @@ def _cast(op: Cast, tensor: Tensor, target: Target) -> Spellings:
         yield x.cast(INT32).cast(op.dtype)  # WebNN leaves a float past a narrow type's range undefined
     else:
         yield call("cast", x.shape, op.dtype, input=x, type=op.dtype.name)
+        yield from _at_lower_rank(tensor)
 
 
 def _bitcast(op: Bitcast, tensor: Tensor, target: Target) -> Spellings:

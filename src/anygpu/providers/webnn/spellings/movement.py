@@ -23,7 +23,7 @@ from anygpu.graph.tensor import Tensor, concat, constant
 from anygpu.providers.webnn.calls import Spellings, SpellingTable, Target, call, unary
 
 # Every back end takes this rank, so past it a node is also offered one axis at a time.
-_SAFE_RANK = 4
+SAFE_RANK = 4
 
 
 def around(x: Tensor, axis: int) -> Tensor:
@@ -31,7 +31,7 @@ def around(x: Tensor, axis: int) -> Tensor:
     return x.reshape([product(x.shape[:axis]), x.shape[axis], product(x.shape[axis + 1 :])])
 
 
-def _restored(part: Tensor, x: Tensor, axis: int) -> Tensor:
+def restored(part: Tensor, x: Tensor, axis: int) -> Tensor:
     return part.reshape([*x.shape[:axis], part.shape[1], *x.shape[axis + 1 :]])
 
 
@@ -45,7 +45,7 @@ def _permute(op: Permute, tensor: Tensor, target: Target) -> Spellings:
     if moved == sorted(moved):
         yield x.reshape(tensor.shape)
     yield call("transpose", tensor.shape, x.dtype, {"permutation": op.axes}, input=x)
-    if x.rank > _SAFE_RANK:
+    if x.rank > SAFE_RANK:
         order, sizes = list(range(x.rank)), x.shape
         for place, axis in enumerate(op.axes):
             found = order.index(axis)
@@ -58,15 +58,15 @@ def _permute(op: Permute, tensor: Tensor, target: Target) -> Spellings:
 def _broadcast(op: Broadcast, tensor: Tensor, target: Target) -> Spellings:
     (x,) = tensor.inputs
     yield call("expand", op.shape, x.dtype, input=x, newShape=op.shape)
-    if x.rank > _SAFE_RANK:
+    if x.rank > SAFE_RANK:
         for axis, size in enumerate(op.shape):
-            x = _restored(around(x, axis).broadcast([1, size, 1]), x, axis)
+            x = restored(around(x, axis).broadcast([1, size, 1]), x, axis)
         yield x
 
 
 def _slice(op: Slice, tensor: Tensor, target: Target) -> Spellings:
     (x,) = tensor.inputs
-    strides = [abs(step) for step in op.steps]
+    strides = [1 if same(size, 1) else abs(step) for size, step in zip(op.shape, op.steps)]
     spans = [(size - 1) * stride + 1 for size, stride in zip(op.shape, strides)]
     starts = [start if step > 0 else start - span + 1 for start, step, span in zip(op.starts, op.steps, spans)]
     y = call("slice", op.shape, x.dtype, {"strides": strides}, input=x, starts=starts, sizes=spans)
@@ -94,12 +94,14 @@ def _margin(x: Tensor, axis: int, width: Dim, fill: Tensor) -> list[Tensor]:
 
 def _concat(op: Concat, tensor: Tensor, target: Target) -> Spellings:
     yield call("concat", tensor.shape, tensor.dtype, inputs=tensor.inputs, axis=op.axis)
+    if tensor.rank > SAFE_RANK:
+        yield concat([around(x, op.axis) for x in tensor.inputs], 1).reshape(tensor.shape)
 
 
 def _gather(op: Gather, tensor: Tensor, target: Target) -> Spellings:
     x, indices = tensor.inputs
     yield call("gather", tensor.shape, x.dtype, {"axis": op.axis}, input=x, indices=indices)
-    if tensor.rank > _SAFE_RANK or x.rank > _SAFE_RANK:
+    if tensor.rank > SAFE_RANK or x.rank > SAFE_RANK:
         yield around(x, op.axis).take(1, indices.reshape([indices.size])).reshape(tensor.shape)
 
 

@@ -6,6 +6,7 @@ from anygpu.graph.dtypes import FLOAT16
 from anygpu.graph.primitives.reductions import BatchNorm, Normalize, Reduce, Softmax
 from anygpu.graph.tensor import Tensor
 from anygpu.providers.webnn.calls import Spellings, SpellingTable, Target, call, unary
+from anygpu.providers.webnn.spellings.movement import SAFE_RANK, around, restored
 
 _METHODS = {"sum": "reduceSum", "mean": "reduceMean", "prod": "reduceProduct", "max": "reduceMax", "min": "reduceMin"}
 
@@ -14,6 +15,10 @@ def _reduce(op: Reduce, tensor: Tensor, target: Target) -> Spellings:
     (x,) = tensor.inputs
     if x.dtype != FLOAT16 or op.function in ("max", "min"):  # a back end may sum in the operand's type
         yield call(_METHODS[op.function], tensor.shape, x.dtype, {"axes": op.axes, "keepDimensions": True}, input=x)
+        if x.rank > SAFE_RANK:
+            for axis in op.axes:
+                x = restored(around(x, axis).reduce(op.function, [1]), x, axis)
+            yield x
 
 
 def _softmax(op: Softmax, tensor: Tensor, target: Target) -> Spellings:
