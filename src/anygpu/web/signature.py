@@ -128,7 +128,7 @@ def _declared_shape(name: str, kind: ValueType, by_name: Mapping[str, int | Vari
     for axis, size in enumerate(kind.shape or ()):
         if isinstance(size, int):
             shape.append(size)
-        elif size in by_name:
+        elif size is not None and size in by_name:
             shape.append(by_name[size])
         else:
             named = f"--dim {size}=SIZE or " if size else ""
