@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import count
 from typing import Any
 
@@ -24,6 +25,8 @@ from anygpu.providers.cpu import CpuProvider
 
 # A value that the host asks for, and that follows from host tensors no larger than this, is shape arithmetic.
 _SHAPE_ARITHMETIC_ELEMENTS = 64
+
+Refuser = Callable[[Tensor], str | None]
 
 
 @dataclass
@@ -83,20 +86,21 @@ class Placer:
         """The inputs at the slots in `overwritable` are not needed afterwards."""
         providers = [self.host] if on_host else self.providers
         graph = append_in_place(optimize(graph), overwritable)
-        graph = graph.rewrite(lambda tensor, _: _spelled_for(tensor, providers))
+        refusers = {provider: cache(provider.refusal) for provider in providers}  # each node is asked about thrice
+        graph = graph.rewrite(lambda tensor, _: _spelled_for(tensor, refusers.values()))
         placed: dict[Tensor, Provider] = {}
         refusals = {}
         for tensor in graph.nodes:
             if not _is_leaf(tensor):
-                placed[tensor], reason = self._place(tensor, providers)
+                placed[tensor], reason = self._place(tensor, refusers)
                 if reason is not None:
                     refusals[tensor] = reason
         return _partition(graph, placed, self.host, refusals)
 
-    def _place(self, tensor: Tensor, providers: Sequence[Provider]) -> tuple[Provider, str | None]:
+    def _place(self, tensor: Tensor, refusers: Mapping[Provider, Refuser]) -> tuple[Provider, str | None]:
         reasons: list[str] = []
-        for provider in providers:
-            if (reason := provider.refusal(tensor)) is None:
+        for provider, refusal in refusers.items():
+            if (reason := refusal(tensor)) is None:
                 return provider, reasons[0] if reasons else None
             reasons.append(reason)
         what = ", ".join(map(str, tensor.origins)) or tensor.op.name
@@ -112,10 +116,10 @@ def _is_leaf(tensor: Tensor) -> bool:
     return isinstance(tensor.op, Input | Constant | Symbolic)
 
 
-def _spelled_for(tensor: Tensor, providers: Sequence[Provider]) -> Tensor | None:
+def _spelled_for(tensor: Tensor, refusers: Iterable[Refuser]) -> Tensor | None:
     """The node, or its expansion, whichever the most preferred provider takes whole."""
-    for provider in providers:
-        takes = _taken_by(provider)
+    for refusal in refusers:
+        takes = _taken_by(refusal)
         spelled = expanded(tensor, takes)
         if spelled is tensor:
             if takes(tensor):
@@ -127,19 +131,26 @@ def _spelled_for(tensor: Tensor, providers: Sequence[Provider]) -> Tensor | None
     return None
 
 
-def _taken_by(provider: Provider) -> Callable[[Tensor], bool]:
-    return lambda tensor: _is_leaf(tensor) or provider.refusal(tensor) is None
+def _taken_by(refusal: Refuser) -> Callable[[Tensor], bool]:
+    return lambda tensor: _is_leaf(tensor) or refusal(tensor) is None
 
 
-def _partition(graph: Graph, placed: dict[Tensor, Provider], host: Provider, refusals: dict[Tensor, str]) -> Segment:
-    # Each node joins the earliest part of its provider that comes after the parts of its inputs.
-    owners: list[Provider] = []
+def _cut_from(first: Provider, placed: dict[Tensor, Provider]) -> tuple[list[Provider], dict[Tensor, int]]:
+    """Each node joins the earliest part of its provider that comes after the parts of its inputs."""
+    owners = [first]
     part_of: dict[Tensor, int] = {}
     for tensor, provider in placed.items():
         earliest = max((part_of.get(source, 0) for source in tensor.inputs), default=0)
         if provider not in owners[earliest:]:
             owners.append(provider)
         part_of[tensor] = owners.index(provider, earliest)
+    return owners, part_of
+
+
+def _partition(graph: Graph, placed: dict[Tensor, Provider], host: Provider, refusals: dict[Tensor, str]) -> Segment:
+    openers = {provider: None for t, provider in placed.items() if not any(source in placed for source in t.inputs)}
+    cuts = [_cut_from(first, placed) for first in openers]
+    owners, part_of = min(cuts, key=lambda found: len(found[0])) if cuts else ([], {})
     if leaves := [tensor for tensor in graph.outputs if _is_leaf(tensor)]:
         part_of |= dict.fromkeys(leaves, len(owners))
         owners.append(host)

@@ -33,6 +33,14 @@ def test_an_operator_that_webnn_lacks_runs_on_the_next_provider(webnn, built):
         webnn(model).run(None, feeds)
 
 
+def test_the_other_provider_goes_first_where_that_saves_a_part(webnn, built):
+    nodes = [node("Tanh", ["x"], ["a"]), node("Atan", ["x"], ["b"]), node("Add", ["a", "b"], ["y"])]
+    feeds = {"x": normal(3, 4)}
+    model = make_model(nodes, feeds)
+    assert_close(webnn(model, fallback=True).run(None, feeds), oracle(model, feeds))
+    assert len(built) == 1
+
+
 @pytest.mark.parametrize(
     ("x", "reason"),
     [(normal(3, dtype=np.float64), "float64"), (normal(*[1] * 8, 2), "a rank of 9"), (normal(0, 3), "empty tensors")],
