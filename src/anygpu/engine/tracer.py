@@ -184,9 +184,9 @@ class Tracer:
         return all(self._slots[t] in self._on_host for t in parts if t in self._slots) and is_shape_arithmetic(parts)
 
     def _segment(self, outputs: list[Tensor], *, on_host: bool = False, overwritable: Container[int] = ()) -> Segment:
-        return self._program.placer.compile(
-            cut(outputs, self._slots, self._symbols), on_host=on_host, overwritable=overwritable
-        )
+        # A provider may compile the segment again later, for a run that does not meet the guards that follow it.
+        graph = cut(outputs, self._slots, self._symbols.snapshot())
+        return self._program.placer.compile(graph, on_host=on_host, overwritable=overwritable)
 
     def _take(self, kind: Hashable, make: Callable[[], Action]) -> None:
         """Execute the next step: an earlier trace's if that went the same way, or else a new one."""

@@ -139,13 +139,17 @@ def expanded(tensor: Tensor, keeps: Callable[[Tensor], bool]) -> Tensor:
 
 
 def cut(outputs: Sequence[Tensor], slots: Mapping[Tensor, int], symbols: Symbols) -> Graph:
-    """The graph that computes `outputs`, taking each tensor in `slots` as an input."""
+    """The graph that computes `outputs`, taking each tensor in `slots` as an input. Its sizes are on `symbols`."""
+
+    def rebound(value: Expression) -> Any:
+        return _simplify(type(value)(symbols, value.polynomial))
+
     new: dict[Tensor, Tensor] = {}
     with building(Scope()) as scope:
         for old in reachable(outputs, stop=slots):
             scope.origins = old.origins
             op = Input(slots[old], old.shape, old.dtype) if old in slots else old.op
-            new[old] = rebuilt(op.map_expressions(_simplify), [] if old in slots else [new[x] for x in old.inputs])
+            new[old] = rebuilt(op.map_expressions(rebound), [] if old in slots else [new[x] for x in old.inputs])
     return Graph(tuple(new[tensor] for tensor in outputs), symbols)
 
 

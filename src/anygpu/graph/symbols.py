@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import math
 from collections.abc import Iterator
@@ -58,6 +59,13 @@ class Symbols:
         key = "x" + hashlib.blake2b(repr((name, x, y)).encode(), digest_size=8).hexdigest()
         self.operations[key] = (name, x, y)
         return poly.atom(key)
+
+    def snapshot(self) -> Symbols:
+        """These symbols, without what the trace learns from now on."""
+        frozen = copy.copy(self)
+        for name in ("_replacements", "_bounds", "_facts", "_normal_atoms"):
+            setattr(frozen, name, copy.copy(getattr(self, name)))
+        return frozen
 
     @contextmanager
     def assuming(self, values: list[int] | None = None) -> Iterator[Assumptions]:

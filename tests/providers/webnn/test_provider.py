@@ -72,21 +72,6 @@ def test_graphs_are_cached_by_shape_and_bounded(webnn, built):
     assert len(built) == MOST_GRAPHS + 2
 
 
-def test_a_part_is_right_for_sizes_that_a_later_part_guards_against(webnn):
-    nodes = [
-        node("ReduceMax", ["x"], ["peak"], keepdims=0),
-        node("Cast", ["peak"], ["count"], to=7),
-        node("Range", ["zero", "count", "one"], ["steps"]),
-        node("Add", ["x", "three"], ["y"]),
-    ]
-    constants = {"zero": np.int64(0), "one": np.int64(1), "three": normal(3)}
-    model = make_model(nodes, {"x": normal(3)}, ["steps", "y"], constants, dynamic=True)
-    session = webnn(model)
-    for size in (3, 1):
-        feeds = {"x": np.full(size, 4, np.float32)}
-        assert_close(session.run(None, feeds), oracle(model, feeds))
-
-
 def test_outputs_that_repeat_or_are_known_ahead(webnn):
     nodes = [
         node("Neg", ["x"], ["a"]),

@@ -62,15 +62,16 @@ class GraphsByShape(Executable):
         self._bridge = bridge
         self._context = context
         self._target = target
-        # Written now, as the trace may go on to learn things about the symbols that not every run of this part shares.
         writer = FormulaWriter(graph.symbols)
-        self._steps = {id(value): writer.add(value) for tensor in graph.nodes for value in tensor.op.expressions()}
+        for tensor in graph.nodes:
+            for value in tensor.op.expressions():
+                writer.add(value)
         self._formulas = writer.formulas
         self._lock = threading.Lock()
         self.built: OrderedDict[tuple[float, ...], Built] = OrderedDict()
 
     def run(self, symbols: list[int], inputs: Mapping[int, TensorData], keep: Sequence[bool]) -> list[TensorData]:
-        recipe, handle = self._built_for(tuple(self._formulas.evaluate(symbols)))
+        recipe, handle = self._built_for(symbols)
         feeds = [np.asarray(inputs[slot]) for slot in recipe.slots]
         with noted("graph", "WebNN", (origin for tensor in self._graph.nodes for origin in tensor.origins)):
             _, buffers = self._bridge.call("run", feeds, graph=handle.number)
@@ -82,17 +83,18 @@ class GraphsByShape(Executable):
                 raise InvalidArgument(f"{check.node}: {error}") from None
         return [results[place].copy() for place in recipe.outputs]
 
-    def _built_for(self, sizes: tuple[float, ...]) -> Built:
+    def _built_for(self, symbols: list[int]) -> Built:
+        sizes = tuple(self._formulas.evaluate(symbols))  # a run has symbols that this part does not depend on
         with self._lock:
             if sizes not in self.built:
-                self.built[sizes] = self._build(sizes)
+                self.built[sizes] = self._build(symbols)
                 if len(self.built) > MOST_GRAPHS:
                     self.built.popitem(last=False)
             self.built.move_to_end(sizes)
             return self.built[sizes]
 
-    def _build(self, sizes: tuple[float, ...]) -> Built:
-        recipe = write_recipe(self._graph.rewrite(dimension=lambda value: sizes[self._steps[id(value)]]), self._target)
+    def _build(self, symbols: list[int]) -> Built:
+        recipe = write_recipe(self._graph.specialize(list(symbols)), self._target)
         like = next(reversed(self.built.values()), None)
         sent = set(like.recipe.weights if like else ())
         handle = self._bridge.handle()
