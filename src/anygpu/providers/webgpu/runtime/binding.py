@@ -10,8 +10,7 @@ import importlib
 import importlib.util
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -54,14 +53,14 @@ class Binding(ABC):
     def matrix_shape(self, adapter: Any) -> MatrixShape | None:
         return None
 
-    def start_pipeline(self, device: Any, source: str, layout: Any) -> Callable[[], Any]:
-        """Start compiling a shader beside the others. The result waits for its pipeline."""
+    def start_pipeline(self, device: Any, source: str, layout: Any) -> Future[Any]:
+        """Start compiling a shader beside the others."""
 
         def create() -> Any:
             stage = {"module": self._shader_module(device, source), "entry_point": "main"}
             return device.create_compute_pipeline(layout=layout, compute=stage)
 
-        return self._compilers.submit(create).result
+        return self._compilers.submit(create)
 
     @abstractmethod
     def _shader_module(self, device: Any, source: str) -> Any: ...

@@ -8,6 +8,7 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager
 from itertools import count
 from typing import Any, NamedTuple
@@ -108,7 +109,7 @@ class Device:
         # Waking from a blocking wait took Dawn up to 1.5 ms, so a short one spins. Software needs the core itself.
         self.spin_seconds = 0.0 if adapter.kind == "software" else 0.05
         self._layouts: dict[tuple[Access, ...], tuple[Any, Any]] = {}
-        self._pipelines: OrderedDict[str, Callable[[], Any]] = OrderedDict()  # each waits for its pipeline
+        self._pipelines: OrderedDict[str, Future[Any]] = OrderedDict()
 
         @self.ffi.callback("void(WGPUMapAsyncStatus, WGPUStringView, void *, void *)")  # type: ignore[untyped-decorator]
         def on_mapped(status: int, _message: Any, result: Any, _unused: Any) -> None:
@@ -144,6 +145,9 @@ class Device:
             except self.binding.module.GPUError as error:
                 self.check_not_lost()
                 raise EPFail(f"{self.adapter.name} reported: {error}") from error
+            except KeyboardInterrupt:  # or Python would compile the queued shaders before it exits
+                self._pipelines = OrderedDict(item for item in self._pipelines.items() if not item[1].cancel())
+                raise
             finally:
                 self._depth -= 1
                 self.collect()
@@ -185,7 +189,7 @@ class Device:
 
     def pipeline(self, shader: Shader) -> Pipeline:
         self.start_pipeline(shader)
-        pipeline = self._pipelines[shader.source]()
+        pipeline = self._pipelines[shader.source].result()
         return Pipeline(pipeline._internal, self._layout(tuple(shader.bindings))[0]._internal, pipeline)
 
     def _layout(self, accesses: tuple[Access, ...]) -> tuple[Any, Any]:
