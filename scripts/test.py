@@ -1,6 +1,7 @@
 """Set up all that the tests need in .venv-test, then lint, type-check and test. Other arguments go to pytest."""
 
 import argparse
+import ctypes.util
 import json
 import os
 import shutil
@@ -70,6 +71,8 @@ def install_javascript_tools():
         folder = from_conda_forge("node", "nodejs >=22")
         prepend("PATH", folder if os.name == "nt" else folder / "bin")
     must(shutil.which("npm"), "ci", "--ignore-scripts", "--no-audit", "--no-fund")
+    if sys.platform == "linux" and not ctypes.util.find_library("nss3"):  # the tests' browser needs it
+        prepend("LD_LIBRARY_PATH", from_conda_forge("nss", "nss") / "lib")
 
 
 def main():
