@@ -21,6 +21,9 @@ from anygpu.providers.webgpu.compiler.storage import Binding
 if TYPE_CHECKING:
     from anygpu.providers.webgpu.compiler.kernel import Kernel
 
+# Such an offset is a uniform, so that equal layers that read different slices of one tensor share a shader.
+_FAR_OFFSET = 1024
+
 
 class Loaded(NamedTuple):
     """A value that is just a lane of a stored quad, or zero where one of the conditions fails."""
@@ -56,7 +59,8 @@ class Function:
             self._digit(digit) + ("" if same(factor, 1) else f" * {size(factor)}") for digit, factor in index.terms
         ]
         if not parts or not same(index.offset, 0):
-            parts.append(size(index.offset))
+            far = isinstance(index.offset, int) and index.offset >= _FAR_OFFSET
+            parts.append(self.kernel.uniform(index.offset) if far else size(index.offset))
         return self.let(" + ".join(parts))
 
     def _digit(self, digit: Digit) -> str:
