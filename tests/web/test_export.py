@@ -1,5 +1,6 @@
 """`anygpu export`, with no browser."""
 
+import json
 import shutil
 import subprocess
 from itertools import product
@@ -70,6 +71,16 @@ def test_malformed_sizes(export, capsys, size):
 def test_a_step_proves_what_a_range_cannot(export, capsys):
     export(IN_PAIRS, "--shape", "x=2:100000:2")
     assert "Wrote 1 plan " in capsys.readouterr().out
+
+
+def test_a_fast_path_does_not_narrow_the_range(export):
+    """Each product fits in a binding, but merged into one they would not."""
+    nodes = [node("MatMul", ["x", f"w{n}"], [f"y{n}"]) for n in range(3)]
+    nodes += [node("Softmax", [f"y{n}"], [f"z{n}"]) for n in range(3)]
+    weights = {f"w{n}": normal(8, 64, seed=n) for n in range(3)}
+    model = make_model(nodes, {"x": normal(1, 8)}, ["z0", "z1", "z2"], weights, dynamic={"x": [0]})
+    folder = export(model, "--shape", "x=1:500000,8")
+    assert len(json.loads((folder / "plan.json").read_text())["plans"]) == 2
 
 
 def test_the_sample_must_be_in_the_range(export, capsys, tmp_path):

@@ -21,6 +21,8 @@ from anygpu.web.tracing import spelled_for, trace
 
 MOST_PLANS = 8
 TARGET = Target()
+# A choice made for speed must not narrow the range, so these fast paths give way where a buffer would not fit.
+_MAKING_LARGER_BUFFERS = frozenset({"winograd", "split_k", "merged_products"})
 
 
 def describe_plans(model: Model, signature: Signature, weights: Weights) -> dict[str, Any]:
@@ -81,17 +83,24 @@ def _covering_plans(model: Model, signature: Signature) -> list[Compiled]:
 
 def _compile(model: Model, signature: Signature, point: list[int]) -> Compiled:
     graph = spelled_for(trace(model, signature, point), refusal)
-    compiled = compile_graph(graph, replace(TARGET, offered={}), point)
-    _add_trace_guards(compiled.plan, graph)
-    plan, values = compiled.plan, compiled.plan.formulas.evaluate(point)
+    for disabled in (frozenset(), _MAKING_LARGER_BUFFERS):
+        compiled = compile_graph(graph, replace(TARGET, disabled=disabled, offered={}), point)
+        if (complaint := _oversize(compiled.plan, point)) is None:
+            _add_trace_guards(compiled.plan, graph)
+            return compiled
+    raise Unsupported(complaint)
+
+
+def _oversize(plan: Plan, point: list[int]) -> str | None:
+    values = plan.formulas.evaluate(point)
     for number, buffer in enumerate(plan.buffers):
         if (size := values[buffer.bytes_step]) > Limits.binding_bytes:
             nodes = next((d.nodes for d in plan.dispatches if number in d.buffers and d.nodes), ["the model"])
-            raise Unsupported(
+            return (
                 f"a buffer that {nodes[0]} uses has {size:,} bytes, "
                 f"and WebGPU guarantees only {Limits.binding_bytes:,} in one binding"
             )
-    return compiled
+    return None
 
 
 def _add_trace_guards(plan: Plan, graph: Graph) -> None:

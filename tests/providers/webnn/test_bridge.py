@@ -1,6 +1,7 @@
 """The browser's life and death. Each test starts its own."""
 
 import gc
+import signal
 import subprocess
 import sys
 import threading
@@ -111,6 +112,21 @@ def test_a_browser_that_dies_in_mid_run(victim):
         while time.monotonic() < deadline:
             session.run(None, FEEDS)
     assert_close(open_session(MODEL, NAME, browser=chromium()).run(None, FEEDS), [-FEEDS["x0"]])
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="a process cannot send itself Ctrl-C")
+def test_the_answer_to_an_interrupted_run_is_not_taken_for_the_next():
+    session, processes = start()
+    for process in processes:
+        process.suspend()
+    threading.Timer(0.2, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]).start()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            session.run(None, FEEDS)
+    finally:
+        for process in processes:
+            process.resume()
+    assert_close(session.run(None, {"x0": -FEEDS["x0"]}), [FEEDS["x0"]])
 
 
 def test_the_browser_ends_with_its_last_session():

@@ -8,6 +8,7 @@ import anygpu
 from anygpu.providers.webnn import NAME
 from anygpu.providers.webnn.bridge import shared_bridge
 from anygpu.providers.webnn.provider import MOST_GRAPHS
+from anygpu.web.for_webnn import assumed_target
 from tests.support import assert_close, ints, make_model, node, normal, oracle, single_node
 
 
@@ -128,3 +129,14 @@ def test_device_types(webnn, device_type):
 def test_bad_options(options, message):
     with pytest.raises(anygpu.InvalidArgument, match=message):
         anygpu.InferenceSession(dense_model(), providers=[(NAME, options)])
+
+
+def test_an_export_assumes_no_more_than_this_browser_takes(webnn):
+    real = webnn(dense_model())._placer.providers[0].target
+    assumed = assumed_target(channels_last=False)
+    for method in assumed.limits.keys() - {"input", "constant", "output"}:
+        for operand in real.limits[method].keys() - {"indices"}:
+            taken, wanted = real.operand_limits(method, operand), assumed.operand_limits(method, operand)
+            assert set(wanted["dataTypes"]) <= set(taken["dataTypes"]), (method, operand)
+            of_fixed_rank = taken["rankRange"]["min"] == taken["rankRange"]["max"] or operand == "c"
+            assert of_fixed_rank or wanted["rankRange"]["max"] <= taken["rankRange"]["max"], (method, operand)
