@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import assume, given
@@ -5,9 +7,9 @@ from hypothesis import strategies as st
 from onnx.reference import ReferenceEvaluator
 
 from tests.calls import FILLED_SIZES, FLAG, FLOATS, Call
-from tests.support import check, ints, normal, single_node
+from tests.support import assert_close, check, ints, normal, open_session, oracle_session, single_node
 
-_COORDINATES = ("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel", "half_pixel_symmetric")
+_COORDINATES = ("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel")
 
 
 def _image_and_target(call, count):
@@ -34,12 +36,23 @@ def test_nearest(provider, data):
     )
 
 
+@pytest.mark.parametrize("coordinates", ["asymmetric", "half_pixel"])
+@pytest.mark.parametrize("rounding", ["floor", "round_prefer_floor", "round_prefer_ceil"])
+def test_nearest_breaks_every_tie_as_the_oracle_does(provider, coordinates, rounding):
+    attributes = {"coordinate_transformation_mode": coordinates, "nearest_mode": rounding}
+    model, _ = single_node("Resize", [normal(1), None, None, ints(1)], dynamic={"x0": [0]}, **attributes)
+    session, oracle = open_session(model, provider), oracle_session(model)
+    for size, resized in itertools.product((14, 21, 26, 50), range(10, 60, 2)):
+        feeds = {"x0": normal(size), "x3": ints(resized)}
+        assert_close(session.run(None, feeds), oracle.run(None, feeds))
+
+
 @given(st.data())
 def test_linear_and_cubic(provider, data):
     call = Call(data, provider)
     mode, count = call.choice(("linear", 2), ("cubic", 2), ("linear", 3))
     cubic = {"cubic_coeff_a": call.choice(-0.75, -0.5), "exclude_outside": call.draw(FLAG)} if mode == "cubic" else {}
-    coordinates = call.choice(*_COORDINATES)
+    coordinates = call.choice(*_COORDINATES, "half_pixel_symmetric")
     inputs = _image_and_target(call, count)
     call.check("Resize", inputs, settings=[2, 3], mode=mode, coordinate_transformation_mode=coordinates, **cubic)
 

@@ -147,10 +147,11 @@ class Resize(Primitive):
         return centered
 
     def _nearest(self, x: Tensor, axis: int, place: Tensor) -> Tensor:
-        if self.rounding == "round_prefer_floor":
-            place = (place - 0.5).apply("ceil")
-        elif self.rounding == "round_prefer_ceil":
-            place = (place + 0.5).apply("floor")
+        if self.rounding.startswith("round"):
+            # As in ONNX Runtime, a place that rounding has moved just off the middle still counts as a tie.
+            middle = 0.5 + 1e-6 if self.rounding == "round_prefer_floor" else 0.5 - 1e-6
+            below = place.apply("floor")
+            place = below + (place - below > middle).cast(FLOAT32)
         else:
             place = place.apply(self.rounding)
         return x.take(axis, place.cast(INT32).clip(0, x.shape[axis] - 1))
