@@ -104,6 +104,12 @@ def test_unique_agrees_with_numpy(provider, x):
     check(provider, *single_node("Unique", [x], outputs=4), np.unique(x, True, True, True))
 
 
+@pytest.mark.parametrize("axis", [None, 0])
+def test_unique_strings_fall_back(provider, axis):
+    words = np.array([["b", "a"], ["", "a"], ["b", "a"]], object)
+    check(provider, *single_node("Unique", [words], outputs=4, axis=axis), fallback=True)
+
+
 @given(
     sizes=st.sampled_from([(1, 1, 1), (2, 3, 9), (1, 2, 0), (1, 2, 301)]),
     most=st.sampled_from([0, 2, 2**63 - 1]),

@@ -147,7 +147,8 @@ def lower_linear_attention(op: LinearAttention, y: Tensor, target: Target) -> Te
 @builds(ColumnSteps)
 def build_columns(op: ColumnSteps, y: Tensor, kernel: Kernel) -> None:
     queries, keys, values, state, decay, *rates = y.inputs
-    steps, heads, answers, depth, width = *queries.shape[:2], *map(int, queries.shape[2:]), values.shape[2]
+    steps, heads, width = values.shape
+    answers, depth = map(int, queries.shape[2:])
     threads, lanes, quads = _column_layout(depth, kernel.target)
     padded = Tiled(depth, 4 * lanes)
     kernel.reader("load_query", queries, width=4, time=steps, head=heads, answer=answers, quad=padded)
