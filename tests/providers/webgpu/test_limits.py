@@ -97,6 +97,7 @@ OVER_ONE_BINDING = {
     "float16": single_node("Softmax", [normal(21, 25, dtype=np.float16)]),
     "int64": single_node("CumSum", [whole(200, dtype=np.int64) << 33, np.array(0)], constant=[1]),
     "six operands": single_node("Sum", [normal(300, seed=seed) for seed in range(6)]),
+    "scatter": single_node("ScatterElements", [normal(300), ints(299, 0, 256, 255), normal(4)]),
     "sort": single_node("TopK", [normal(300), ints(5)], outputs=2, constant=[1]),
 }
 

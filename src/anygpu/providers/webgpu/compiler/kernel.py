@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-from anygpu.errors import located
 from anygpu.graph import dims
 from anygpu.graph.dims import Dim, ceil_div, divisible, product
 from anygpu.graph.dtypes import FLOAT16
@@ -228,18 +227,15 @@ class Kernel:
 
     def _in_ranges(self, source: str, counts: dict[Storage, int]) -> str:
         limits = self.target.limits
-        try:
-            if (needed := sum(counts.values())) > limits.storage_buffers:
-                raise DoesNotFit(
-                    f"its tensors take {needed} bindings of up to {limits.binding_bytes:,} bytes, "
-                    f"and the device has {limits.storage_buffers}"
-                )
-            for storage, count in counts.items():
-                if count > 1:
-                    source = in_ranges(source, self._bindings[storage].name, count, limits.binding_bytes)
-        except DoesNotFit as error:
-            advice = "; use smaller inputs, or name the node in forceCpuNodeNames"
-            raise located(error, ", ".join(map(str, self._group.subject.origins)), advice) from None
+        if (needed := sum(counts.values())) > limits.storage_buffers:
+            raise DoesNotFit(
+                f"{', '.join(map(str, self._group.subject.origins))}: its tensors take {needed} bindings of up to "
+                f"{limits.binding_bytes:,} bytes, and the device has {limits.storage_buffers}; "
+                "use smaller inputs, or name the node in forceCpuNodeNames"
+            )
+        for storage, count in counts.items():
+            if count > 1:
+                source = in_ranges(source, self._bindings[storage].name, count, limits.binding_bytes)
         return source
 
     def _check_that_loops_still_run(self) -> str:

@@ -15,7 +15,7 @@ _ELEMENT_BYTES = {"vec2": 8, "vec4": 16}  # of 32-bit scalars, as all that we st
 
 
 class DoesNotFit(EPFail):
-    """A dispatch needs more bindings, or larger ones, than the device has."""
+    """A dispatch needs more bindings than the device has."""
 
 
 def range_count(size: Dim, binding_bytes: int) -> int:
@@ -31,8 +31,6 @@ def in_ranges(source: str, name: str, count: int, binding_bytes: int) -> str:
     declaration = re.search(rf"@group\(0\) @binding\((\d+)\) var<storage, (\w+)> {name}: array<(.+)>;\n", source)
     assert declaration is not None
     first, access, element = int(declaration[1]), declaration[2], declaration[3]
-    if element.startswith("atomic"):
-        raise DoesNotFit("its result is over the device's limit for one binding, and is written atomically")
     length = binding_bytes // _ELEMENT_BYTES.get(element[:4], 4)
     places = [f"{name}_range{n}[i - {n * length}u]" for n in range(count)]
 
@@ -44,21 +42,27 @@ def in_ranges(source: str, name: str, count: int, binding_bytes: int) -> str:
         f"@group(0) @binding({first + n}) var<storage, {access}> {name}_range{n}: array<{element}>;"
         for n in range(count)
     ]
-    lines.append(f"fn {name}_at(i: u32) -> {element} {{ var v: {element}; {choose('v = {};')} return v; }}")
-    if access == "read_write":
-        lines.append(f"fn {name}_put(i: u32, v: {element}) {{ {choose('{} = v;')} }}")
+    if element.startswith("atomic"):
+        for function in sorted(set(re.findall(rf"(atomic\w+)\(&{name}\[", source))):
+            lines.append(f"fn {name}_{function}(i: u32, v: {element[7:-1]}) {{ {choose(function + '(&{}, v);')} }}")
+    else:
+        lines.append(f"fn {name}_at(i: u32) -> {element} {{ var v: {element}; {choose('v = {};')} return v; }}")
+        if access == "read_write":
+            lines.append(f"fn {name}_put(i: u32, v: {element}) {{ {choose('{} = v;')} }}")
     return _as_calls(source.replace(declaration[0], "\n".join([*lines, ""])), name)
 
 
 def _as_calls(source: str, name: str) -> str:
     # From the back, so that an index or a stored value that reads the same array is already done.
-    for use in reversed(list(re.finditer(rf"(?<![\w.]){name}\[", source))):
+    for use in reversed(list(re.finditer(rf"(?:(atomic\w+)\(&|(?<![\w.])){name}\[", source))):
         close, depth = use.end() - 1, 1
         while depth:
             close += 1
             depth += {"[": 1, "]": -1}.get(source[close], 0)
         index, rest = source[use.end() : close], source[close + 1 :]
-        if store := re.match(r" = ([^;]+)", rest):
+        if atomic := use[1]:
+            source = f"{source[: use.start()]}{name}_{atomic}(u32({index}){rest}"
+        elif store := re.match(r" = ([^;]+)", rest):
             source = f"{source[: use.start()]}{name}_put(u32({index}), {store[1]}){rest[store.end() :]}"
         else:
             source = f"{source[: use.start()]}{name}_at(u32({index})){rest}"
