@@ -225,7 +225,7 @@ def build_flash(op: Flash, y: Tensor, kernel: Kernel) -> None:
         parameters["enable"] = ["f16", "subgroups", "chromium_experimental_subgroup_matrix"]
     else:
         template = "attention_flash"
-        parameters |= {"TM": tile.thread_rows, "TX": tile.query_threads, "ZIGZAG": tile.zigzag}
+        parameters |= {"TM": tile.thread_rows, "TX": tile.query_threads}
         parameters |= {"UNROLL": math.gcd(tile.unroll, parameters["DQ"]), "KEY_UNROLL": tile.unroll}
     label = f"attention {batch * heads}x{queries}x{op.keys} ({tile})"
     kernel.launch(template, batch * heads * row_tiles * op.parts, label=label, **parameters)

@@ -23,6 +23,10 @@ fn masked(product: {{ type }}, batch: u32, head: u32, query: u32, key: u32) -> {
   return score;
 }
 
+var<workgroup> least_first: atomic<u32>;
+var<workgroup> greatest_stop: atomic<u32>;
+var<workgroup> shared_span: vec2<u32>;
+
 // The keys that a query sees in one part, as a first and a stop.
 fn visible(batch: u32, query: u32, part: u32) -> vec2<u32> {
   var span = vec2(part * {{ part_keys }}, min((part + 1u) * {{ part_keys }}, {{ keys }}));
@@ -48,17 +52,21 @@ fn initial(head: u32, has_sink: bool) -> vec2<f32> {
 {% endmacro %}
 
 {# Gives the `span` of keys that any of ROWS queries sees, and the `first_key` of the first tile of KEYS in it. #}
-{% macro span_of_tile() %}
+{% macro span_of_tile(threads) %}
 {% if "first" in extras or "stop" in extras %}
   // Keys that none of the queries sees are skipped: half of all, if attention is causal.
   if thread == 0u {
-    var all_seen = vec2(0x7fffffffu, 0u);
-    for (var query = first_query; query < min(first_query + {{ ROWS }}u, {{ queries }}); query++) {
-      let seen = visible(batch, query, part);
-      all_seen = vec2(min(all_seen.x, seen.x), max(all_seen.y, seen.y));
-    }
-    shared_span = all_seen;
+    atomicStore(&least_first, 0x7fffffffu);
+    atomicStore(&greatest_stop, 0u);
   }
+  workgroupBarrier();
+  for (var row = thread; row < {{ ROWS }}u; row += {{ threads }}u) {
+    let seen = visible(batch, min(first_query + row, {{ queries }} - 1u), part);
+    atomicMin(&least_first, seen.x);
+    atomicMax(&greatest_stop, seen.y);
+  }
+  workgroupBarrier();
+  if thread == 0u { shared_span = vec2(atomicLoad(&least_first), atomicLoad(&greatest_stop)); }
   let span = workgroupUniformLoad(&shared_span);
 {% else %}
   let span = visible(batch, 0u, part);

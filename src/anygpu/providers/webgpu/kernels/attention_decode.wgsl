@@ -11,7 +11,6 @@ var<workgroup> own_query: array<vec4<f32>, {{ DQ }}>;
 var<workgroup> scores: array<f32, {{ KEYS }}>;
 var<workgroup> sums: array<vec4<f32>, {{ THREADS }}>;
 var<workgroup> states: array<vec2<f32>, {{ SLICES }}>;
-var<workgroup> shared_span: vec2<u32>;
 {% for name, quads in caches if appends %}
 var<workgroup> new_{{ name }}: array<vec4<f32>, {{ quads }}>;
 

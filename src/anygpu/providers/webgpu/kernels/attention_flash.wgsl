@@ -12,7 +12,6 @@ var<workgroup> query_tile: array<vec4<f32>, {{ ROWS * PITCH }}>;
 var<workgroup> tile: array<vec4<f32>, {{ KEYS * [PITCH, VQ] | max }}>;
 var<workgroup> weights: array<vec4<f32>, {{ ROWS * WEIGHT_PITCH }}>;
 var<workgroup> exchange: array<vec4<f32>, {{ THREADS * PACKS }}>;
-var<workgroup> shared_span: vec2<u32>;
 {{ dot_add() }}
 {{ scoring("vec4<f32>") }}
 {{ finishing() }}
@@ -58,13 +57,9 @@ var<workgroup> shared_span: vec2<u32>;
   let head = group / {{ parts }} / {{ row_tiles }} % {{ HEADS }}u;
   let batch = group / {{ parts }} / {{ row_tiles }} / {{ HEADS }}u;
   let shared_head = head / {{ HEADS // GROUPS }}u;
-{% if ZIGZAG %}
+  // Neighbours alternate between two queries, so that pairs of them read the same keys and values.
   let tx = thread / 2u % {{ TX }}u;
   let ty = thread / {{ 2 * TX }}u * 2u + thread % 2u;
-{% else %}
-  let tx = thread % {{ TX }}u;
-  let ty = thread / {{ TX }}u;
-{% endif %}
   let start_state = initial(head, part == 0u && tx == 0u);
 {% for i in range(TM) %}
   let query{{ i }} = min(first_query + ty + {{ i * TY }}u, {{ queries }} - 1u);
@@ -75,7 +70,7 @@ var<workgroup> shared_span: vec2<u32>;
 
 {% endfor %}
 
-  {{ span_of_tile() }}
+  {{ span_of_tile(THREADS) }}
 {% for n in range((KEYS * [DQ, VQ] | max + THREADS - 1) // THREADS) %}
   var fetched{{ n }}: vec4<f32>;
 {% endfor %}

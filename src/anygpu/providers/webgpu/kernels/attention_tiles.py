@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import NamedTuple
 
 from anygpu.providers.webgpu.compiler.target import Limits, MatrixShape
@@ -26,7 +25,6 @@ class Tile:
     thread_rows: int
     query_threads: int
     unroll: int = 2
-    zigzag: bool = True
 
     def __str__(self) -> str:
         return f"{self.rows}x{self.keys} t{self.thread_rows} u{self.unroll}"
@@ -47,7 +45,7 @@ class Tile:
         pitch, width = problem.depth_quads | 1, self.result_quads(problem) * self.query_threads
         weights = self.rows * (self.query_threads + (self.query_threads >= 8))
         exchange = self.threads * math.ceil(self.thread_rows / 4)
-        quads = self.rows * pitch + self.keys * max(pitch, width) + weights + exchange + 1
+        quads = self.rows * pitch + self.keys * max(pitch, width) + weights + exchange + 2
         in_registers = self.thread_rows * self.result_quads(problem) + self.keys * max(pitch, width) // self.threads
         return 16 * quads <= limits.workgroup_bytes and self.threads <= limits.invocations and in_registers <= 36
 
@@ -67,7 +65,7 @@ class UnitTile:
     @property
     def shared_bytes(self) -> int:
         narrow = max(self.rows, self.keys) * (max(self.depth, self.keys) + 8) + self.keys * (self.width + 8)
-        return 2 * narrow + 4 * self.rows * (max(self.width, self.keys) + 4) + 16
+        return 2 * narrow + 4 * self.rows * (max(self.width, self.keys) + 4) + 32
 
 
 def unit_tiles(problem: Problem, shape: MatrixShape, limits: Limits, compute_units: int) -> list[tuple[UnitTile, int]]:
@@ -87,34 +85,22 @@ def unit_tiles(problem: Problem, shape: MatrixShape, limits: Limits, compute_uni
 
 # A software adapter takes seconds to compile a large tile, and runs it no faster.
 COMPACT = Tile(16, 2, 4, 1)
-TILES = (
-    Tile(64, 4, 8),
-    Tile(32, 4, 16),
-    Tile(32, 4, 8),
-    Tile(32, 2, 8),
-    Tile(16, 2, 16),
-    Tile(16, 1, 16),
-    Tile(16, 2, 8),
-    Tile(16, 1, 8),
-    Tile(32, 4, 4),
-    Tile(16, 1, 4),
-    Tile(8, 1, 4),
-)
-_PARTS = (1, 2, 3, 4, 6, 8)
+# The quickest on an H100, by how many workgroups there are. Microseconds there, for heads of 64:
+FEW = Tile(16, 2, 16)  # 12 x 128 tokens: 8.1, against 11.8 for MANY
+SOME = Tile(32, 4, 16)  # 12 x 197: 16.4, against 22.1 for FEW
+MANY = Tile(32, 2, 8)  # 384 x 128: 89.5, against 97.6 for LONG. With eight rows a thread, too few warps fit: 134
+LONG = Tile(32, 4, 8)  # 6 x 1,500 in five parts: 179, against 210 in two
+TILES = (MANY, LONG, SOME, FEW, Tile(64, 4, 8), Tile(16, 2, 8), Tile(32, 4, 4), Tile(16, 1, 4), Tile(8, 1, 4))
+_LEAST_PART = 256  # keys
 
 
-def cost(problem: Problem, tile: Tile, parts: int, compute_units: int) -> float:
-    groups = problem.matrices * math.ceil(problem.queries / tile.rows) * parts
-    steps = math.ceil(problem.keys / parts / tile.keys)
-    rows, result_quads = tile.thread_rows, tile.result_quads(problem)
-    loads = problem.depth_quads * (rows + 4) + tile.query_threads * (rows + 4 * result_quads)
-    work = loads * 3 * tile.threads / 32
-    return steps * max(work * math.ceil(groups / compute_units), 1000 + 16 * loads) + 8000 * (parts > 1)
-
-
-@lru_cache(maxsize=1024)
 def ranked(problem: Problem, limits: Limits, compute_units: int) -> list[tuple[Tile, int]]:
-    """Tiles, each with a number of parts that the keys are divided into."""
-    tiles = [tile for tile in TILES if tile.fits(problem, limits)]
-    found = [(tile, parts) for tile in tiles for parts in _PARTS if parts == 1 or problem.keys >= 2 * parts * tile.keys]
-    return sorted(found, key=lambda pair: cost(problem, pair[0], pair[1], compute_units))
+    """The likeliest to be fast first, each with a number of parts that the keys are divided into."""
+    groups = problem.matrices * math.ceil(problem.queries / 32)
+    parts = max(min(12 * compute_units // groups, problem.keys // _LEAST_PART), 1)
+    if groups * parts <= compute_units:
+        best = FEW if 2 * groups * parts <= compute_units else SOME
+    else:
+        best = MANY if problem.keys <= _LEAST_PART else LONG
+    tiles = [tile for tile in dict.fromkeys([best, *TILES]) if tile.fits(problem, limits)]
+    return [(tile, count) for count in dict.fromkeys([parts, 1]) for tile in tiles]

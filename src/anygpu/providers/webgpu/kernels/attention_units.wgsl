@@ -12,7 +12,6 @@
 {% set V_START = [ROWS, KEYS] | max * PITCH %}
 var<workgroup> narrow: array<vec4<u32>, {{ V_START + KEYS * (EO + 1) }}>;
 var<workgroup> wide: array<vec4<u32>, {{ ROWS * WIDE_PITCH }}>;
-var<workgroup> shared_span: vec2<u32>;
 {{ scoring("vec4<f32>") }}
 {{ finishing() }}
 
@@ -89,7 +88,7 @@ subgroupMatrixLoad<subgroup_matrix_left<f16, {{ K }}, {{ M }}>, row_major>(&narr
 
 {% endfor %}
   {{ fetch("q", "head", "first_query", queries ~ " - 1u", ROWS, DO) }}
-  {{ span_of_tile() }}
+  {{ span_of_tile(THREADS) }}
   if first_key < span.y { {{ fetch_step("first_key") }} }
   {{ stage("q", 0, PITCH, ROWS, DO) }}
   workgroupBarrier();
