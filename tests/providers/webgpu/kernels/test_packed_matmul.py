@@ -45,7 +45,7 @@ def test_a_prompt_and_its_decoding_share_packed_weights():
         assert sum(buffer.size for buffer in session._placer.providers[0].memory._weights.values()) < 1.1 * in_file
 
 
-@pytest.mark.parametrize("share", ["q1 s1", "q1 s64", "q2 s32", "q4 s2", "q4 s64"])
+@pytest.mark.parametrize("share", ["1 slices", "16 slices", "32 slices", "64 slices"])
 def test_every_way_to_share_a_panel(share):
     constants, feeds = {"gain": normal(600)}, {"x": normal(1, 600)}
     nodes = [node("SimplifiedLayerNormalization", ["x", "gain"], ["n"]), n_bits_node("n", "y", 600, 20, constants)]

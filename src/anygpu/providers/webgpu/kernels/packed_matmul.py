@@ -137,25 +137,15 @@ def unpacked(op: Unpacked, y: Tensor, f: Function, at: Sequence[Index]) -> str:
     return f"({level} - f32({f.load(zeros, block[: zeros.rank])})) * {f.load(scales, block)}"
 
 
-class _Share(NamedTuple):
-    """How a workgroup divides its panel. See `packed_matvec.wgsl`."""
+def _slices(panels: int, words: int, target: Target) -> list[int]:
+    """Into how many parts a workgroup may divide its columns, the likeliest to be fast first.
 
-    quads: int
-    slices: int
-
-    @property
-    def threads(self) -> int:
-        return PANEL // 4 // self.quads * self.slices
-
-
-def _shares(panels: int, words: int, target: Target) -> list[_Share]:
-    """The likeliest to be fast comes first."""
+    On an H100, 2048 x 8192 weights take 15 us in 256 slices and 37 in 32; 65536 x 2048 take 77 and 42.
+    """
     limits = target.limits
-    most_slices = power_of_two(words, min(256, limits.workgroup_bytes // (4 * PANEL + 16)))
-    shares = [_Share(quads, 2**power) for quads in (2, 1, 4) for power in range(most_slices.bit_length())]
-    wanted = min(max(1024 * target.compute_units / panels, 64), 256)
-    fitting = [share for share in shares if share.threads <= limits.invocations]
-    return sorted(fitting, key=lambda share: (share.quads != 2, abs(np.log2(share.threads / wanted))))
+    most = power_of_two(words, min(limits.invocations // (PANEL // 4), limits.workgroup_bytes // (4 * PANEL + 4)))
+    filling = min(max(256 * target.compute_units / panels, 32), 256)
+    return sorted((2**power for power in range(most.bit_length())), key=lambda count: abs(np.log2(count / filling)))
 
 
 @builds(PackedMatVec, operands="computed")
@@ -163,13 +153,13 @@ def build_packed_matvec(op: PackedMatVec, y: Tensor, kernel: Kernel) -> None:
     x, words, scales, zeros, levels, *gain = y.inputs
     (rows, depth), per_word = x.shape, 32 // op.bits
     panels, word_count, _ = map(int, words.shape)
-    shares = _shares(panels * estimate(rows), word_count, kernel.target)
+    options = _slices(panels * estimate(rows), word_count, kernel.target)
     name = f"matvec {estimate(rows)}x{op.columns}x{depth} {op.bits} bits"
-    share = kernel.target.choose(name, {f"q{share.quads} s{share.slices}": share for share in shares})
-    steps = int(ceil_div(word_count, share.slices))
-    unroll = next(count for count in (4, 3, 2, 1) if steps % count == 0 and count * share.quads <= 8)
+    slices = kernel.target.choose(name, {f"{count} slices": count for count in options})
+    steps = int(ceil_div(word_count, slices))
+    unroll = next(count for count in (4, 3, 2, 1) if steps % count == 0)
 
-    along_depth = Tiled(depth, steps * share.slices * per_word)
+    along_depth = Tiled(depth, steps * slices * per_word)
     kernel.reader("load_x", x, width=4, row=rows, depth=along_depth)
     if gain:
         kernel.reader("load_gain", gain[0], width=4, depth=along_depth)
@@ -186,8 +176,7 @@ def build_packed_matvec(op: PackedMatVec, y: Tensor, kernel: Kernel) -> None:
         label=f"matvec {rows}x{op.columns}x{depth} {op.bits} bits",
         BITS=op.bits,
         PANEL=PANEL,
-        QUADS=share.quads,
-        SLICES=share.slices,
+        SLICES=slices,
         STEPS=steps,
         UNROLL=unroll,
         WORDS=word_count,
