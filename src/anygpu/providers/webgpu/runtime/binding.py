@@ -25,6 +25,7 @@ class Binding(ABC):
     name: str
     features: dict[str, str]  # those that kernels can use: WebGPU's name, by the binding's
     callback_mode: int
+    aborts_when_lost = False  # whether submitting to a lost device ends the process
 
     def __init__(self, package: str, backend: str) -> None:
         self.process = os.getpid()
@@ -75,6 +76,7 @@ class Binding(ABC):
 
 class Wgpu(Binding):
     name = "wgpu"
+    aborts_when_lost = True
 
     def __init__(self) -> None:
         super().__init__("wgpu", "wgpu_native")

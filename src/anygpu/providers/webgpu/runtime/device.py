@@ -139,6 +139,8 @@ class Device:
     def in_use(self) -> Iterator[None]:
         self.binding.check_process()
         with self._lock:
+            if self.binding.aborts_when_lost and not self._depth:
+                self.check_not_lost()
             self._depth += 1
             try:
                 yield
