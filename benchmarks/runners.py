@@ -17,7 +17,8 @@ def relative_error(actual, expected):
     return float(np.linalg.norm(actual.astype(np.float32) - expected) / np.linalg.norm(expected))
 
 
-def anygpu_session(path, **provider_options):
+def anygpu_session(path, *, tuned=False, **provider_options):
+    provider_options.setdefault("disableFastPaths", "" if tuned else "tuning")
     options = anygpu.SessionOptions()
     options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     return anygpu.InferenceSession(path, options, [("WebGpuExecutionProvider", provider_options)])

@@ -66,6 +66,16 @@ def trace_count(session):
     return sum(program.traces for program in session._programs.values())
 
 
+def plans_of(session):
+    """The WebGPU plans that the session has compiled."""
+    parts = [part for program in session._programs.values() for segment in program.segments() for part in segment.parts]
+    return [replay.plan for part in parts if part.provider.name == WEBGPU for replay in part.executable.replays]
+
+
+def labels_of(session):
+    return [dispatch.label for plan in plans_of(session) for dispatch in plan.dispatches]
+
+
 def oracle_session(model):
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Sequence
 
 from anygpu import __version__
-from anygpu.cli import bench, check, devices, execute, explain, export, run
+from anygpu.cli import bench, check, devices, execute, explain, export, run, tune
 from anygpu.errors import AnyGpuError
 
 _COMMANDS = {
@@ -18,6 +18,7 @@ _COMMANDS = {
     "explain": explain,
     "check": check,
     "bench": bench,
+    "tune": tune,
     "export": export,
 }
 _INTERRUPTED = 130

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from anygpu.providers.base import Provider
@@ -20,6 +21,7 @@ def list_adapters(binding: str | None = None) -> list[Adapter]:
 
 
 def open_provider(given: Mapping[str, Any], *, hardware_only: bool = False) -> Provider:
+    from anygpu.providers.webgpu import tuning
     from anygpu.providers.webgpu.options import Options
     from anygpu.providers.webgpu.provider import WebGpuProvider
     from anygpu.providers.webgpu.runtime.adapters import choose_adapter
@@ -28,4 +30,7 @@ def open_provider(given: Mapping[str, Any], *, hardware_only: bool = False) -> P
     options = Options.parse(given)
     adapter = choose_adapter(options.binding, options.adapter, low_power=options.low_power, hardware_only=hardware_only)
     device = open_device(adapter)
-    return WebGpuProvider(device, options.applied_to(device.target), options.forced_to_cpu)
+    target = options.applied_to(device.target)
+    if target.uses("tuning"):
+        target = replace(target, tuned=tuning.load(adapter))
+    return WebGpuProvider(device, target, options.forced_to_cpu)

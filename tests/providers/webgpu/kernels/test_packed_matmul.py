@@ -54,7 +54,7 @@ def test_every_way_to_share_a_panel(share):
     target, choice = session._placer.providers[0].target, "matvec 1x20x600 4 bits"
     target.tuned[choice] = share
     assert_close(session.run(None, feeds), oracle(model, feeds))
-    assert share in target.offered[choice]
+    assert share in target.offered[choice].candidates
     target.tuned.clear()
 
 

@@ -16,6 +16,7 @@ from anygpu.graph.primitives.movement import Reshape
 from anygpu.graph.rewrites.layout import to_channels_last
 from anygpu.graph.rewrites.merge_products import merge_products
 from anygpu.graph.rewrites.quantized_products import without_dequantize
+from anygpu.graph.scope import Scope, building
 from anygpu.graph.symbols import Assumptions
 from anygpu.graph.tensor import Tensor, constant
 from anygpu.graph.weights import Weight
@@ -115,7 +116,8 @@ def _build(assembly: Assembly, group: Group) -> None:
     elif group.anchor is None:
         build_map(group.root, kernel)
     else:
-        KERNELS[type(group.anchor.op)].build(group.anchor.op, group.anchor, kernel)
+        with building(Scope(origins=group.anchor.origins)):
+            KERNELS[type(group.anchor.op)].build(group.anchor.op, group.anchor, kernel)
 
 
 def _in_numpy_layout(assembly: Assembly, tensor: Tensor) -> Storage:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 from anygpu.graph.dtypes import FLOAT16, FLOAT32, DType
+from anygpu.graph.scope import active_scope
 
 T = TypeVar("T")
 
@@ -19,6 +20,7 @@ FAST_PATHS = {
     "grouped_conv": "the vectorised kernel for depthwise and grouped convolutions",
     "winograd": "large 3x3 convolutions with a quarter of the multiplications",
     "matrix_units": "f16 products on the device's subgroup matrices",
+    "tuning": "the choices of kernel that `anygpu tune` stored",
     "row_kernels": "softmax and norms in one pass",
     "attention_kernels": "attention without storing its scores",
     "merged_products": "one matrix product for several that share an input",
@@ -49,6 +51,11 @@ class MatrixShape(NamedTuple):
     subgroup: int
 
 
+class Offer(NamedTuple):
+    candidates: list[str]
+    nodes: set[str]  # the model's nodes that the choice is for
+
+
 @dataclass(frozen=True)
 class Target:
     limits: Limits = Limits()
@@ -62,7 +69,7 @@ class Target:
     channels_last: bool = True
     disabled: frozenset[str] = frozenset()
     tuned: Mapping[str, str] = field(default_factory=dict)  # a candidate's name, by the name of the choice
-    offered: dict[str, list[str]] = field(default_factory=dict)  # the choices met so far, for tuning
+    offered: dict[str, Offer] = field(default_factory=dict)  # the choices met so far, for tuning
 
     @property
     def loop_budget(self) -> int | None:
@@ -79,5 +86,5 @@ class Target:
 
     def choose(self, name: str, candidates: Mapping[str, T]) -> T:
         """Among equally right candidates, the likeliest to be fast first: that one, or the one that tuning found."""
-        self.offered[name] = list(candidates)
+        self.offered.setdefault(name, Offer(list(candidates), set())).nodes.update(map(str, active_scope().origins))
         return candidates.get(self.tuned.get(name, ""), next(iter(candidates.values())))

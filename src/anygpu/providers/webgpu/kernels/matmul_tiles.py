@@ -69,23 +69,31 @@ class UnitTile:
 
 
 UNIT_TILES = (
-    UnitTile(128, 128, 32, 64, 64, 2),
-    UnitTile(128, 64, 32, 64, 32, 2),
-    UnitTile(64, 64, 32, 32, 32, 2),
-    UnitTile(32, 32, 32, 16, 16, 1),
+    UnitTile(128, 128, 64, 32, 64),
+    UnitTile(128, 128, 32, 64, 64),
+    UnitTile(64, 64, 64, 32, 32),
+    UnitTile(64, 64, 32, 32, 32),
+    UnitTile(32, 64, 64, 16, 32, 2),
+    UnitTile(32, 32, 64, 16, 16, 2),
+    UnitTile(32, 32, 32, 16, 16),
 )
 PLAIN = Tile(4, 32, 4, 1, 4, pages=0)
 # A software adapter takes seconds to compile a large tile, and runs it no faster.
 COMPACT = Tile(16, 32, 4, 4, 4, pages=0)
 TILES = (
-    Tile(128, 128, 16, 8, 8),
+    Tile(64, 128, 16, 8, 8),
     Tile(128, 64, 16, 8, 8),
-    Tile(64, 64, 16, 4, 4),
-    Tile(128, 32, 16, 4, 4),
+    Tile(128, 32, 16, 8, 4),
+    Tile(64, 64, 16, 8, 4, pages=2),
+    Tile(64, 64, 16, 8, 8),
+    Tile(64, 64, 32, 8, 8, 2),
     Tile(32, 32, 32, 4, 4, 2),
     Tile(32, 32, 64, 4, 4, 4),
-    Tile(16, 32, 64, 4, 4, 8, 0),
-    Tile(1, 32, 256, 1, 4, 32, 0),
+    Tile(16, 32, 32, 4, 4, 8, 0),
+    Tile(8, 32, 64, 4, 4, 16, 0),
+    Tile(1, 16, 256, 1, 4, 64, 0),
+    Tile(1, 64, 128, 1, 4, 16, 0),
+    Tile(1, 32, 32, 1, 4, 8, 0),
     PLAIN,
 )
 
@@ -101,16 +109,34 @@ AnyTile = Tile | UnitTile
 
 
 def cost(problem: Problem, tile: AnyTile, parts: int, compute_units: int) -> float:
-    groups = problem.batch * parts * math.ceil(problem.rows / tile.rows) * math.ceil(problem.columns / tile.columns)
-    steps = math.ceil(problem.depth / parts / tile.depth)
+    """Microseconds, roughly: a compute unit is either busy, or waiting for loads with too few workgroups to hide it.
+
+    The constants are a fit to timings of about 40 tiles on 45 products and convolutions on an H100, where the tile
+    that comes first is on average within 5% of the fastest.
+    """
+    edges = 1 / tile.rows + 1 / tile.columns
     if isinstance(tile, UnitTile):
-        work = tile.rows * tile.columns * tile.depth / 1024 * (1 + 64 / tile.rows + 64 / tile.columns)
+        threads, held = 32 * tile.subgroups, tile.block_rows * tile.block_columns / 32
+        fetched = (tile.rows + tile.columns) * tile.depth / threads / 2
+        per_product, per_result = 4e-7 + 6e-5 * edges, 1.9e-4
+        step_latency, latency_per_product, start = 0.17, 1.3e-4, 1.3
     else:
-        reuse = 1 / tile.thread_rows + 1 / tile.thread_columns
-        work = tile.rows * tile.columns * tile.depth / 128 * (1 + reuse * (2 if tile.pages else 4))
-    per_unit = math.ceil(groups / compute_units)
-    second_pass = 4000 + parts * problem.batch * problem.rows * problem.columns / 200
-    return steps * max(work * per_unit, 500 + work) + second_pass * (parts > 1)
+        threads, held = tile.threads, tile.thread_rows * tile.thread_columns
+        fetched = (tile.rows + tile.columns) * tile.depth / threads * (tile.pages > 0)
+        reloads = (1 / tile.thread_rows + 1 / tile.thread_columns) * (3.6e-6 if tile.pages else 5.2e-6)
+        per_product, per_result = 4.8e-6 + reloads + 3.9e-5 * edges, 5e-5 * tile.slices
+        step_latency, latency_per_product, start = 0.22, 2.5e-4, 0.0
+    by_registers = 65536 // ((held + fetched + 48) * threads)
+    resident = max(1, min(by_registers, 6400 // max(tile.shared_quads, 1), 2048 // threads))
+
+    groups = problem.batch * parts * math.ceil(problem.rows / tile.rows) * math.ceil(problem.columns / tile.columns)
+    per_unit, steps = math.ceil(groups / compute_units), math.ceil(problem.depth / parts / tile.depth)
+    results = tile.rows * tile.columns
+    busy = per_unit * results * (steps * tile.depth * per_product + per_result)
+    step = step_latency + results * tile.depth / threads * latency_per_product
+    waiting = math.ceil(per_unit / resident) * (steps * step + start)
+    second_pass = 2.4 + 1.5e-6 * parts * problem.batch * problem.rows * problem.columns
+    return math.hypot(busy, waiting) + second_pass * (parts > 1)
 
 
 @lru_cache(maxsize=4096)

@@ -24,7 +24,7 @@ from anygpu.providers.webgpu.runtime.adapters import Adapter, renewed
 
 MAP_READ, MAP_WRITE, COPY_SRC, COPY_DST, UNIFORM, STORAGE, QUERY_RESOLVE = 1, 2, 4, 8, 64, 128, 512
 
-_COMPUTE_UNITS = {"discrete": 128, "software": 4}
+_COMPUTE_UNITS = {"discrete": 132, "software": 4}
 _KEPT_PIPELINES = 2048
 _BINDING_TYPES = {"uniform": "uniform", "read": "read-only-storage", "write": "storage"}
 _serials = count()

@@ -1,0 +1,123 @@
+"""Time a few candidates for each of a model's kernels, and keep the winners for this adapter and driver."""
+
+from __future__ import annotations
+
+import argparse
+import statistics
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from anygpu.api.providers import WEBGPU
+from anygpu.api.session import InferenceSession
+from anygpu.cli.inputs import add_input_arguments, blaming_invention, make_feed
+from anygpu.cli.output import add_json_argument, print_json, progress
+from anygpu.cli.sessions import add_model_argument, assignment, model_path
+from anygpu.errors import require
+
+if TYPE_CHECKING:
+    from anygpu.providers.webgpu.compiler.plan import Dispatch
+    from anygpu.providers.webgpu.provider import WebGpuProvider
+
+# A GPU takes about half a second of work to reach its full clock.
+_WARM_UP_SECONDS = 0.6
+_COMPARISON_SECONDS = 1.0
+_PROFILED_RUNS = 5
+# A smaller gain is noise, and is not kept.
+_LEAST_GAIN = 1.01
+
+Profile = list[tuple[set[str], float]]  # each dispatch's nodes and seconds
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_argument(parser)
+    parser.add_argument("--candidates", type=int, default=6, metavar="N", help="for each kernel (default: 6)")
+    parser.add_argument(
+        "--option", type=assignment, action="append", default=[], metavar="NAME=VALUE", help="a WebGPU option"
+    )
+    add_json_argument(parser)
+    add_input_arguments(parser)
+
+
+class _Trial:
+    """A session with given choices in place of the stored ones."""
+
+    def __init__(self, arguments: argparse.Namespace, choices: Mapping[str, str]) -> None:
+        self._session = InferenceSession(model_path(arguments.model), providers=[(WEBGPU, dict(arguments.option))])
+        self.provider: WebGpuProvider = self._session._placer.providers[0]  # type: ignore[assignment]
+        self.provider.target = replace(self.provider.target, tuned=choices)
+        self._feed = make_feed(self._session, arguments)
+        with blaming_invention(self._feed, arguments):
+            self.seconds()
+
+    def seconds(self) -> float:
+        start = time.perf_counter()
+        self._session.run(None, self._feed)
+        return time.perf_counter() - start
+
+    def profile(self) -> Profile:
+        runs: list[list[tuple[Dispatch, float]]] = []
+        for _ in range(_PROFILED_RUNS):
+            runs.append([])
+            self.provider.on_timed = runs[-1].extend
+            self.seconds()
+        self.provider.on_timed = None
+        return [(set(same[0][0].nodes), min(seconds for _, seconds in same)) for same in zip(*runs)]
+
+
+def _median_seconds(trials: Sequence[_Trial], duration: float) -> list[float]:
+    samples: list[list[float]] = [[] for _ in trials]
+    end = time.perf_counter() + duration
+    while not samples[0] or time.perf_counter() < end:
+        for trial, own in zip(trials, samples):
+            own.append(trial.seconds())
+    return [statistics.median(own) for own in samples]
+
+
+def _fastest_round(nodes: set[str], profiles: Sequence[Profile]) -> int:
+    """A candidate may move work into a neighbour's dispatch, so every round is charged for the same nodes."""
+    charged = nodes.union(*(fused for profile in profiles for fused, _ in profile if fused & nodes))
+    costs = [sum(seconds for fused, seconds in profile if fused & charged) for profile in profiles]
+    best = costs.index(min(costs))
+    return best if costs[best] * _LEAST_GAIN < costs[0] else 0
+
+
+def main(arguments: argparse.Namespace) -> None:
+    from anygpu.providers.webgpu import tuning
+
+    require(arguments.candidates >= 2, "--candidates must be at least 2")
+    with progress("Compiling the candidates"):
+        default = _Trial(arguments, {})
+        offers = default.provider.target.offered
+        # Round n gives every kernel its n-th candidate, so one compilation tries a candidate of each.
+        rounds = [
+            {name: offer.candidates[min(number, len(offer.candidates) - 1)] for name, offer in offers.items()}
+            for number in range(min(arguments.candidates, max((len(o.candidates) for o in offers.values()), default=1)))
+        ]
+    profiles = []
+    for number, choices in enumerate(rounds):
+        with progress(f"Timing candidate {number + 1} of {len(rounds)}"):
+            trial = _Trial(arguments, choices) if number else default
+            _median_seconds([trial], _WARM_UP_SECONDS)
+            profiles.append(trial.profile())
+    winners = {name: rounds[_fastest_round(offer.nodes, profiles)][name] for name, offer in offers.items()}
+    changed = {name: choice for name, choice in winners.items() if choice != rounds[0][name]}
+    with progress("Comparing the whole model"):
+        trials = [default, _Trial(arguments, changed)]
+        _median_seconds(trials, _WARM_UP_SECONDS)
+        before, after = _median_seconds(trials, _COMPARISON_SECONDS)
+    if not changed or after * _LEAST_GAIN > before:
+        changed, after = {}, before
+
+    adapter = default.provider.device.adapter
+    others = {name: choice for name, choice in tuning.load(adapter).items() if name not in offers}
+    path = tuning.save(adapter, others | changed)
+    if arguments.json:
+        times = {"default_ms": 1000 * before, "tuned_ms": 1000 * after}
+        print_json({"device": str(adapter), "kernels": len(offers), "changed": changed, **times, "file": str(path)})
+    elif changed:
+        print(f"{adapter}\n{len(changed)} of {len(offers)} kernels changed, and are kept in {path}")
+        print(f"{1000 * before:.3f} ms before, {1000 * after:.3f} ms after: {before / after:.2f} times as fast")
+    else:
+        print(f"{adapter}\nNo candidate for its {len(offers)} kernels beat the defaults' {1000 * before:.3f} ms")

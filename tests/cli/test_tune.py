@@ -1,0 +1,72 @@
+import json
+
+import onnx
+import platformdirs
+import pytest
+
+from anygpu.cli import main, tune
+from anygpu.providers.webgpu import tuning
+from tests import support
+from tests.support import WEBGPU, assert_close, labels_of, normal, open_session, oracle, single_node
+
+MODEL, FEEDS = single_node("MatMul", [normal(8, 64), normal(64, 32)], constant=(1,))
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(monkeypatch, tmp_path):
+    monkeypatch.setattr(platformdirs, "user_cache_path", lambda *names, **options: tmp_path)
+
+
+def run(**options):
+    session = open_session(MODEL, WEBGPU, **options)
+    assert_close(session.run(None, FEEDS), oracle(MODEL, FEEDS))
+    return session._placer.providers[0], labels_of(session)
+
+
+def run_tune(tmp_path, capsys):
+    onnx.save(MODEL, tmp_path / "model.onnx")
+    options = [f"--option={name}={value}" for name, value in support.WEBGPU_OPTIONS.items()]
+    assert main(["tune", str(tmp_path / "model.onnx"), "--candidates", "3", "--json", *options]) == 0
+    return json.loads(capsys.readouterr().out)
+
+
+def test_reports_and_stores_what_it_measured(tmp_path, capsys):
+    report = run_tune(tmp_path, capsys)
+    assert report["kernels"] == 1
+    assert 0 < report["tuned_ms"] <= report["default_ms"]
+    assert tuning.load(run()[0].device.adapter) == report["changed"]
+
+
+@pytest.mark.parametrize(("whole_model", "kept"), [([2.0, 1.0], True), ([1.0, 2.0], False)])
+def test_a_winner_is_kept_only_if_the_model_gains(monkeypatch, tmp_path, capsys, whole_model, kept):
+    _, default = run()
+    monkeypatch.setattr(tune, "_fastest_round", lambda nodes, profiles: 2)
+    monkeypatch.setattr(tune, "_median_seconds", lambda trials, duration: whole_model)
+    assert bool(run_tune(tmp_path, capsys)["changed"]) == kept
+    assert (run()[1] != default) == kept
+    assert run(disableFastPaths="tuning")[1] == default
+
+
+def test_work_moved_into_a_neighbour_is_charged():
+    alone, split = [({"product"}, 5.0), ({"norm"}, 2.0)], [({"product"}, 3.0), ({"product", "norm"}, 3.0)]
+    assert tune._fastest_round({"product"}, [alone, split]) == 1
+
+
+@pytest.mark.parametrize(
+    "contents",
+    [
+        '{"format": 1, "choi',
+        "",
+        "[]",
+        '{"format": 1, "choices": 3}',
+        '{"format": 99, "choices": {"NAME": "OTHER"}}',
+        '{"format": 1, "choices": {"NAME": "a tile of another version"}}',
+        '{"format": 1, "choices": {"NAME": [1]}}',
+    ],
+)
+def test_a_damaged_or_stale_file_is_ignored(contents):
+    provider, default = run()
+    ((name, offer),) = provider.target.offered.items()
+    path = tuning.save(provider.device.adapter, {})
+    path.write_text(contents.replace("NAME", name).replace("OTHER", offer.candidates[2]), encoding="utf-8")
+    assert run()[1] == default
