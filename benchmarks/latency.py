@@ -10,15 +10,29 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks.runners import BINDINGS, PEER_SETTINGS, anygpu_runner, peer_runner, relative_error
+from benchmarks.runners import (
+    BINDINGS,
+    PEER_SETTINGS,
+    anygpu_session,
+    first_output_of,
+    gpu_bytes,
+    peer_runner,
+    relative_error,
+)
 from benchmarks.workloads import WORKLOADS, load
 
 _ROUNDS = 3
+_WARM_UP_SECONDS = 0.5  # an idle card takes this long to reach its full clock
 _F32_TOLERANCE = 1e-4
 
 
 def median_times(runners, feeds, seconds):
     """Runners take turns, so that none has the card warmer or the machine quieter than another."""
+    for run in runners.values():
+        run(feeds)
+    end = time.perf_counter() + _WARM_UP_SECONDS
+    while time.perf_counter() < end:
+        run(feeds)
     samples = {name: [] for name in runners}
     for _ in range(_ROUNDS):
         for name, run in runners.items():
@@ -33,7 +47,8 @@ def median_times(runners, feeds, seconds):
 
 def measure(folder, name, bindings, seconds):
     path, feeds, expected = load(folder, name)
-    runners = {binding: anygpu_runner(path, binding=binding) for binding in bindings}
+    sessions = {binding: anygpu_session(path, binding=binding) for binding in bindings}
+    runners = {binding: first_output_of(session) for binding, session in sessions.items()}
     for setting in PEER_SETTINGS:
         try:
             run = peer_runner(path, setting)
@@ -46,7 +61,9 @@ def measure(folder, name, bindings, seconds):
     errors = {runner: relative_error(run(feeds), expected) for runner, run in runners.items()}
     best = min(PEER_SETTINGS.keys() & times.keys(), key=times.get)
     allowed = errors[best] if WORKLOADS[name].half else _F32_TOLERANCE
-    return {"ms": times, "errors": errors, "peer": best, "right": all(errors[b] <= allowed for b in bindings)}
+    memory = {binding: gpu_bytes(session) for binding, session in sessions.items()}
+    right = all(errors[binding] <= allowed for binding in bindings)
+    return {"ms": times, "errors": errors, "peer": best, "right": right, "gpu_bytes": memory}
 
 
 def main():

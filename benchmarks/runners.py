@@ -26,7 +26,16 @@ def anygpu_session(path, *, tuned=False, **provider_options):
 
 def anygpu_runner(path, **provider_options):
     session = anygpu_session(path, **provider_options)
+    return first_output_of(session)
+
+
+def first_output_of(session):
     return lambda feeds: session.run(None, feeds)[0]
+
+
+def gpu_bytes(session):
+    """Weights and working buffers. They never shrink, so this is the peak."""
+    return sum(session._placer.providers[0].memory_use().values())
 
 
 @cache
@@ -51,7 +60,7 @@ def peer_session(path, setting):
 def peer_runner(path, setting):
     session = peer_session(path, setting)
     if setting != "capture":
-        return lambda feeds: session.run(None, feeds)[0]
+        return first_output_of(session)
 
     binding, values = session.io_binding(), {}
 
