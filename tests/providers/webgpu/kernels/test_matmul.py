@@ -1,0 +1,80 @@
+"""Every tile of the matmul kernels, also those that this adapter would not choose."""
+
+import numpy as np
+import pytest
+
+from anygpu.providers.webgpu.compiler.target import Target
+from anygpu.providers.webgpu.kernels.matmul_tiles import COMPACT, TILES, UNIT_TILES
+from tests.support import WEBGPU, assert_close, labels_of, make_model, node, normal, open_session, relative_error
+
+
+def layer(rows, columns, depth, dtype):
+    """A product with a bias and an activation, its feeds, and the exact result."""
+    a, b, bias = (normal(*shape, dtype=dtype) for shape in [(2, rows, depth), (depth, columns), (columns,)])
+    nodes = [node("MatMul", ["a", "b"], ["p"]), node("Add", ["p", "bias"], ["s"]), node("Relu", ["s"], ["y"])]
+    model = make_model(nodes, {"a": a}, constants={"b": b, "bias": bias}, dynamic={"a": [1]})
+    return model, {"a": a}, np.maximum(a.astype(np.float64) @ b + bias, 0).astype(dtype)
+
+
+def run_with(monkeypatch, tile, parts, model, feeds, **options):
+    session = open_session(model, WEBGPU, **options)
+    target = session._placer.providers[0].target
+    if tile in UNIT_TILES and (target.matrix_shape is None or not tile.fits(target.limits, target.matrix_shape)):
+        pytest.skip("the adapter has no matrix units for this tile")
+    if tile in TILES and not tile.fits(target.limits):
+        pytest.skip("the tile is over the adapter's limits")
+    if tile in UNIT_TILES[:-1] and target.is_software:
+        pytest.skip("a software adapter takes minutes to compile it")
+    monkeypatch.setattr(Target, "choose", lambda self, name, candidates: (tile, parts))
+    (y,) = session.run(None, feeds)
+    assert f"({tile})" in labels_of(session)[0]
+    return y
+
+
+# Sizes that end inside a tile, with and without whole quads; and a split inner axis in halves.
+CASES = {
+    "quads": (lambda tile: (tile.rows + 3, tile.columns + 4, 2 * tile.depth + 4), 1, np.float32),
+    "odd": (lambda tile: (5, tile.columns + 3, tile.depth + 1), 1, np.float32),
+    "split": (lambda tile: (3, 12, 6 * tile.depth), 3, np.float16),
+}
+
+
+@pytest.mark.parametrize(
+    ("tile", "case"),
+    [
+        pytest.param(tile, case, id=f"{tile}-{case}", marks=[pytest.mark.slow] * (case != "quads" and tile.rows > 32))
+        for tile in (*TILES, COMPACT)
+        for case in CASES
+    ],
+)
+def test_register_tiles(monkeypatch, tile, case):
+    sizes, parts, dtype = CASES[case]
+    model, feeds, expected = layer(*sizes(tile), dtype)
+    assert_close(run_with(monkeypatch, tile, parts, model, feeds), expected)
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("tile", UNIT_TILES, ids=str)
+def test_matrix_units(monkeypatch, tile, case):
+    sizes, parts, _ = CASES[case]
+    model, feeds, expected = layer(*sizes(tile), np.float16)
+    assert_close(run_with(monkeypatch, tile, parts, model, feeds), expected)
+
+
+def test_matrix_units_sum_in_float32(monkeypatch):
+    a = np.repeat(np.float16([[200, -200]]), 64, axis=1)  # the running sum passes float16's range
+    model = make_model(
+        [node("MatMul", ["a", "b"], ["y"])], {"a": a}, constants={"b": np.full((128, 4), 100, np.float16)}
+    )
+    assert_close(run_with(monkeypatch, UNIT_TILES[-1], 1, model, {"a": a}), np.zeros((1, 4), np.float16))
+
+
+def test_float16_precision_is_a_choice(monkeypatch):
+    model, feeds, expected = layer(40, 64, 96, np.float32)
+    session = open_session(model, WEBGPU)
+    assert_close(session.run(None, feeds)[0], expected)
+    offers = session._placer.providers[0].target.offered.values()
+    assert not any("units" in candidate for offer in offers for candidate in offer.candidates)
+    rounded = run_with(monkeypatch, UNIT_TILES[-1], 1, model, feeds, precision="f16")
+    assert rounded.dtype == np.float32
+    assert 1e-5 < relative_error(rounded, expected) < 1e-3
