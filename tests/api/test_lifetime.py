@@ -4,6 +4,7 @@ import gc
 import multiprocessing
 import os
 import signal
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +15,7 @@ import psutil
 import pytest
 
 import anygpu
-from tests.support import CPU, WEBGPU, assert_close, make_model, node, normal, open_session, oracle
+from tests.support import CPU, WEBGPU, WEBGPU_OPTIONS, assert_close, make_model, node, normal, open_session, oracle
 
 
 def network(seed=0, width=32):
@@ -48,6 +49,15 @@ def test_threads_get_the_serial_results(provider, eager_switching, sessions, thr
         results = list(pool.map(lambda job: shared[job[0]].run(*job[1:]), jobs))
     for actual, (which, names, feed) in zip(results, jobs):
         assert_close(actual, serial[which].run(names, feed))
+
+
+def test_the_first_webgpu_sessions_of_a_process_may_open_at_once():
+    script = f"""
+from concurrent.futures import ThreadPoolExecutor
+from anygpu.providers.webgpu import open_provider
+assert len(set(ThreadPoolExecutor(4).map(lambda _: open_provider({WEBGPU_OPTIONS}).device, range(4)))) == 1
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 @pytest.mark.parametrize("how", ["closed", "dropped"])

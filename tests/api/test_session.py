@@ -57,6 +57,44 @@ def test_every_kind_of_source_runs_and_pickles(provider, path, source):
         assert_close(each.run(None, FEED), oracle(path, FEED))
 
 
+class Labelled(anygpu.InferenceSession):
+    def __init__(self, path, label):
+        super().__init__(path, providers=[CPU])
+        self.label = label
+
+
+def test_a_subclass_pickles_with_its_attributes_from_another_folder(path, monkeypatch):
+    monkeypatch.chdir(path.parent)
+    session = Labelled(path.name, "faces")
+    monkeypatch.chdir(path.parents[1])
+    copy = pickle.loads(pickle.dumps(session))
+    assert (type(copy), copy.label, Path(copy._model_path)) == (Labelled, "faces", path)
+    assert (copy._providers, copy._provider_options) == ([CPU], {CPU: {}})
+
+
+def test_the_default_is_webgpu_where_there_is_a_gpu(path):
+    has_gpu = any(adapter.kind != "software" for adapter in webgpu.list_adapters())
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        providers = anygpu.InferenceSession(path).get_providers()
+    told = [warning for warning in caught if "running on the CPU" in str(warning.message)]
+    assert (providers, len(told)) == (([WEBGPU, CPU], 0) if has_gpu else ([CPU], 1))
+    assert (anygpu.get_available_providers()[0], anygpu.get_device()) == (WEBGPU, "GPU")
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"preferedLayout": "NCHW"}, anygpu.InvalidArgument, "Did you mean 'preferredLayout'"),
+        ({"preferredLayout": "CHWN"}, anygpu.InvalidArgument, "NHWC or NCHW"),
+        ({"disableFastPaths": "fuson"}, anygpu.InvalidArgument, "Did you mean 'fusion'"),
+        ({"adapter": 99}, anygpu.EPFail, "matches '99'; there are 0: "),
+    ],
+)
+def test_bad_webgpu_options(path, options, error, message):
+    with pytest.raises(error, match=message):
+        open_session(path, WEBGPU, **options)
+
+
 @pytest.mark.parametrize("method", ["get_inputs", "get_outputs", "get_overridable_initializers"])
 def test_signature_is_onnxruntimes(path, method):
     sessions = open_session(path, CPU), oracle_session(path)

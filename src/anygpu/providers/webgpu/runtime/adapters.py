@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import threading
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -11,6 +12,7 @@ from anygpu.errors import EPFail
 from anygpu.providers.webgpu.runtime import binding as bindings
 
 _KINDS = {"DiscreteGPU": "discrete", "IntegratedGPU": "integrated", "CPU": "software"}
+_listing = threading.Lock()  # `cache` alone would let two threads each load a binding
 
 INSTALL_ADVICE = {
     "linux": "install your GPU's Vulkan driver and the Vulkan loader "
@@ -55,7 +57,8 @@ def list_adapters(binding: str | None = None) -> list[Adapter]:
     """Those of the named binding, or else of the preferred one among those that find a GPU, or anything at all."""
     first: list[Adapter] = []
     for name in [binding] if binding else bindings.installed():
-        found = _adapters_of(name)
+        with _listing:
+            found = _adapters_of(name)
         if any(adapter.kind != "software" for adapter in found):
             return found
         first = first or found
