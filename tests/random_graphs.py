@@ -97,8 +97,9 @@ def model_of(nodes, inputs, outputs):
 
 
 class RandomGraph:
-    def __init__(self, seed, scale=SMALL):
-        self.scale = scale
+    def __init__(self, seed, scale=SMALL, *, segments=False):
+        """With `segments`, some nodes need values on the host, and so cut the graph."""
+        self.scale, self.used = scale, set()
         self.random = np.random.default_rng(seed)
         self.nodes, self.given, self.made = [], [], []
         rank = self.pick([0, 1, 2, 2, 3, 3, 4, 4, 4, 5])
@@ -107,12 +108,11 @@ class RandomGraph:
         wanted = self.between(3, 16)
         while len(self.nodes) < wanted:
             try:
-                self.pick(STEPS)(self, self.recent())
+                self.pick(STEPS + SEGMENT_STEPS * segments)(self, self.recent())
             except Unfit:
                 continue
-        used = {name for each in self.nodes for name in each.input}
-        self.outputs = [value for value in self.made if value.name not in used or self.chance(0.1)]
-        self.inputs = [value for value in self.given if value.name in used]
+        self.outputs = [value for value in self.made if value.name not in self.used or self.chance(0.1)]
+        self.inputs = [value for value in self.given if value.name in self.used]
         self.model = model_of(self.nodes, self.inputs, [value.name for value in self.outputs])
 
     def feeds(self, run):
@@ -178,13 +178,13 @@ class RandomGraph:
         shapes = [[size if keep else 1 for size, keep in zip(shape, kept)][start:] for shape in x.shapes]
         return self.partner(dtype, suits, shapes)
 
-    def add(self, operator, *inputs, outputs=1, rounds=False, jumps=False, **attributes):
+    def add(self, operator, *inputs, captures=(), outputs=1, rounds=False, jumps=False, **attributes):
         inputs = [x if isinstance(x, Value) else self.constant(x) for x in inputs]
-        inherited = max(x.error_scale for x in inputs)
+        inherited = max(x.error_scale for x in (*inputs, *captures))
         need(not (jumps and inherited))
         names = [f"v{len(self.made) + place}" for place in range(outputs)]
         candidate = node(operator, [x.name for x in inputs], names, **attributes)
-        distinct = list({x.name: x for x in inputs}.values())
+        distinct = list({x.name: x for x in (*inputs, *captures)}.values())
         try:
             session = oracle_session(model_of([candidate], distinct, names))
             runs = [
@@ -204,6 +204,7 @@ class RandomGraph:
                 need(result.dtype == np.float32)
                 result.error_scale = max(inherited, result.largest, *(x.largest for x in inputs), 1)
         self.nodes.append(candidate)
+        self.used.update(x.name for x in distinct)
         self.made += results
         return results[0]
 
@@ -391,6 +392,54 @@ def resize(g, x):
     g.add("Resize", x, np.empty(0, np.float32), scales, mode=mode, rounds=mode == "linear")
 
 
+def _body(g, inputs, nodes, outputs):
+    """`inputs` and `outputs` map names to types. Those names get the node's number, to be unique."""
+
+    def own(name):
+        return f"{name}{len(g.nodes)}" if name in inputs or name in outputs else name
+
+    declared = [
+        [
+            helper.make_tensor_value_info(own(name), helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+            for name, (dtype, shape) in side.items()
+        ]
+        for side in (inputs, outputs)
+    ]
+    named = [node(operator, [*map(own, sources)], [own(result)]) for operator, sources, result in nodes]
+    return helper.make_graph(named, "body", *declared)
+
+
+def _data_dependent_number(g):
+    """From 0 to 2, and a matter of chance for each run."""
+    x = g.add("Cast", g.recent(), to=onnx.TensorProto.INT64, jumps=True)
+    need(all(array.size for array in x.arrays))
+    return g.add("Mod", g.add("ReduceSum", x, keepdims=0), np.array(3, np.int64))
+
+
+def branch(g, x):
+    other, chosen = g.broadcasting(x, x.dtype), g.add("Cast", _data_dependent_number(g), to=onnx.TensorProto.BOOL)
+    then = _body(g, {}, [("Add", [x.name, other.name], "sum")], {"sum": (x.dtype, None)})
+    otherwise = _body(g, {}, [("Neg", [x.name], "minus")], {"minus": (x.dtype, None)})
+    g.add("If", chosen, captures=[x, other], then_branch=then, else_branch=otherwise)
+
+
+def loop(g, x):
+    other, flag, state = g.broadcasting(x, x.dtype), (bool, []), (x.dtype, None)
+    nodes = [("Identity", ["go"], "on"), ("Sub", [other.name, "state"], "next")]
+    body = _body(g, {"i": (np.int64, []), "go": flag, "state": state}, nodes, {"on": flag, "next": state})
+    g.add("Loop", _data_dependent_number(g), np.array(True), x, captures=[other], body=body)
+
+
+def trim(g, x):
+    g.add("Slice", x, g.add("Reshape", _data_dependent_number(g), ints(1)), ints(2**62), ints(g.axis(x)))
+
+
+def nonzero(g, x):
+    need(x.rank)
+    g.add("NonZero", x, jumps=True)
+
+
+SEGMENT_STEPS = [branch, loop, trim, nonzero] * 2
 STEPS = [
     *[unary, cast, transpose, reshape, strided, concat, reduction, matmul, pool] * 2,
     *[binary, conv] * 5,

@@ -11,8 +11,8 @@ from tests.random_graphs import LARGE, RUNS, SMALL, RandomGraph
 from tests.support import CPU, WEBGPU, open_session
 
 
-def check_graph(seed, provider, scale=SMALL):
-    graph = RandomGraph(seed, scale)
+def check_graph(seed, provider, scale=SMALL, *, segments=False):
+    graph = RandomGraph(seed, scale, segments=segments)
     print(onnx.printer.to_text(graph.model))
     session = open_session(graph.model, provider, preferredLayout="NCHW" if seed % 5 == 0 else "NHWC")
     for run in [*range(RUNS), 0]:
@@ -36,6 +36,11 @@ def test_on_the_cpu(seed):
 @pytest.mark.parametrize("seed", seeds(12, 1000))
 def test_on_webgpu(seed):
     check_graph(seed, WEBGPU)
+
+
+@pytest.mark.parametrize("seed", seeds(5, 200))
+def test_graphs_of_several_segments(provider, seed):
+    check_graph(seed, provider, segments=True)
 
 
 @pytest.mark.slow
