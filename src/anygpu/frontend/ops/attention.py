@@ -87,7 +87,7 @@ def attention(
     right_window_size: int = -1,
     scale: float | None = None,
     softcap: float = 0.0,
-    softmax_precision: int | None = None,  # never more than we use
+    softmax_precision: int | None = None,  # it is float32, or the inputs' type if that is wider
     outputs: int,
 ) -> list[Tensor]:
     require((past_key is None) == (past_value is None), "past_key and past_value go together")
