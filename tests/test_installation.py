@@ -33,7 +33,8 @@ def git_url(folder):
     """The committed state, with the extra `dawn`."""
     if not (ROOT / ".git").exists() or not shutil.which("git"):
         pytest.skip("this is not a git checkout")
-    return f"anygpu[dawn] @ git+{ROOT.as_uri()}@{call('git', 'rev-parse', 'HEAD', cwd=ROOT).strip()}"
+    url = ROOT.as_uri().replace("file://", "file://localhost")  # older pips refuse a URL without a host
+    return f"anygpu[dawn] @ git+{url}@{call('git', 'rev-parse', 'HEAD', cwd=ROOT).strip()}"
 
 
 @pytest.mark.download
