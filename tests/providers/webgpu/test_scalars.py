@@ -99,6 +99,12 @@ def test_exact_functions_of_two_floats(provider, operator, attributes, function)
     _assert_within(0, _run(provider, operator, a, b, **attributes), function, a, b)
 
 
+def test_nan_passes_constant_bounds(provider):
+    x = np.float32([np.nan, -7, 7, 1])
+    model, feeds = single_node("Clip", [x, np.float32(0), np.float32(6)], constant=[1, 2])
+    np.testing.assert_array_equal(open_session(model, provider).run(None, feeds)[0], x.clip(0, 6))
+
+
 def test_powers(provider):
     exponents = np.concatenate([_floats(2), np.resize(np.arange(-70, 70, 0.5, np.float32), _floats().size)])
     x, y = _pairs(np.tile(_floats(1), 2), exponents, np.concatenate([_SPECIAL, -_SPECIAL]))

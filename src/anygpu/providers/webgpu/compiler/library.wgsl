@@ -10,8 +10,9 @@ fn f32_isfinite(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) < 0x7f8
 fn f32_with_sign(magnitude: f32, of_this: f32) -> f32 {
   return bitcast<f32>((bitcast<u32>(magnitude) & 0x7fffffffu) | (bitcast<u32>(of_this) & 0x80000000u));
 }
-fn f32_max(a: f32, b: f32) -> f32 { return select(a, b, (a < b) | f32_isnan(b)); }
-fn f32_min(a: f32, b: f32) -> f32 { return select(a, b, (b < a) | f32_isnan(b)); }
+// Both operands need their test: NVIDIA's compiler turns a `select` on `a < b` into a `max` that drops NaN.
+fn f32_max(a: f32, b: f32) -> f32 { return select(select(max(a, b), b, f32_isnan(b)), a, f32_isnan(a)); }
+fn f32_min(a: f32, b: f32) -> f32 { return select(select(min(a, b), b, f32_isnan(b)), a, f32_isnan(a)); }
 // A u32 that sorts as the float does, with both zeros equal and NaN last.
 fn f32_ordered(x: f32) -> u32 {
   let size = bitcast<u32>(x) & 0x7fffffffu;
@@ -22,9 +23,10 @@ fn f32_sign(x: f32) -> f32 { return select(sign(x), x, f32_isnan(x)); }
 // A GPU's division may be 2.5 ulp off, so that floor(49 / 49) is 0. One Newton step mends that. It must be an `fma`:
 // NVIDIA's compiler fuses a plain sum with the product inside `a / b`, and so corrects another number than `rough`.
 fn f32_div(dividend: f32, divisor: f32) -> f32 {
-  let shrink = select(1.0, 0.25, abs(divisor) > 8.5e37);  // or its reciprocal would be flushed to 0
-  let a = dividend * shrink;
-  let b = divisor * shrink;
+  // Scaled where the remainder or the reciprocal would be flushed to 0.
+  let scale = select(select(1.0, 4294967296.0, abs(dividend) < 1e-28), 0.25, abs(divisor) > 8.5e37);
+  let a = dividend * scale;
+  let b = divisor * scale;
   let rough = a / b;
   let better = fma(fma(-rough, b, a), 1.0 / b, rough);
   return select(rough, better, f32_isfinite(better) & (rough != 0.0));
