@@ -40,6 +40,9 @@ class _Page:
     def program(self, function: Traceable) -> Callable[[list[Data]], list[Data]]:
         self._refuse()
 
+    def uploader(self) -> Callable[[Data], Data]:
+        self._refuse()
+
     def postponing(self, *, allowed: bool) -> AbstractContextManager[None]:
         return nullcontext()
 

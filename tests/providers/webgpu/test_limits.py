@@ -57,14 +57,14 @@ def test_more_tensors_than_bindings(limits, case):
         single_node("Concat", [normal(1, 3, 21, 21)] * 2, axis=1),
         single_node("MatMul", [normal(70, 40), normal(40, 130)]),
         single_node("Softmax", [normal(50, 300)], dynamic=True),
-        single_node("ReduceSum", [normal(40, 300), ints(1)], constant=[1]),
-        single_node("Conv", [normal(1, 8, 20, 20), normal(8, 1, 3, 3)], constant=[1], group=8),
+        single_node("ReduceSum", [normal(80, 300), ints(1)], constant=[1]),
+        single_node("Conv", [normal(1, 8, 40, 40), normal(8, 1, 3, 3)], constant=[1], group=8),
     ],
     ids=["map", "matmul", "rows", "reduce", "grouped conv"],
 )
 def test_few_small_workgroups(case):
     # As a GPU's compiler would choose, since a software adapter's kernels use no workgroup memory.
-    with limited(replace(LIMITS["tiny"], workgroups_per_dimension=16), is_software=False):
+    with limited(replace(LIMITS["tiny"], workgroups_per_dimension=32), is_software=False, compute_units=128):
         check(WEBGPU, *case)
 
 

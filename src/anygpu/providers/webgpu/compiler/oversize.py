@@ -22,7 +22,7 @@ def within_limits(y: Tensor, target: Target) -> Tensor | None:
     """The same result from smaller nodes, or None if this one is small enough."""
     op, budget = y.op, target.loop_budget
     if isinstance(op, Gather):
-        return _gather_by_blocks(op.axis, *y.inputs, target)
+        return _gather_by_blocks(op.axis, y.inputs[0], y.inputs[1], target)
     if isinstance(op, MatMul):
         a, b = y.inputs
         if blocks := _blocks(b, b.rank - 1, target):
