@@ -77,7 +77,7 @@ UNIT_TILES = (
     UnitTile(32, 32, 64, 16, 16, 2),
     UnitTile(32, 32, 32, 16, 16),
 )
-PLAIN = Tile(4, 32, 4, 1, 4, pages=0)
+PLAIN = Tile(4, 16, 4, 1, 4, pages=0)
 # A software adapter takes seconds to compile a large tile, and runs it no faster.
 COMPACT = Tile(16, 32, 4, 4, 4, pages=0)
 TILES = (

@@ -77,17 +77,22 @@ fn fetch_b(batch: u32, first_quad: u32, step: u32, place: u32) -> vec4<u32> {
   }
 
   let strip = subgroup_id * {{ M * (STRIP + 1) }}u;
+  {# A loop, so that the epilogue's code appears once and compiles sooner. #}
+  for (var band = 0u; band < {{ FM }}u; band++) {
+    workgroupBarrier();
 {% for i in range(FM) %}
-  workgroupBarrier();
+    if band == {{ i }}u {
   {% for j in range(FN) %}
-  subgroupMatrixStore<row_major>(&tile, strip + {{ j * N // 4 }}u, sum{{ i }}_{{ j }}, {{ STRIP + 1 }}u);
+      subgroupMatrixStore<row_major>(&tile, strip + {{ j * N // 4 }}u, sum{{ i }}_{{ j }}, {{ STRIP + 1 }}u);
   {% endfor %}
-  workgroupBarrier();
-  for (var first = 0u; first < {{ M * STRIP }}u; first += {{ SUBGROUP }}u) {
-    let row = (first + subgroup_invocation_id) / {{ STRIP }}u;
-    let quad = (first + subgroup_invocation_id) % {{ STRIP }}u;
-    let sums = bitcast<vec4<f32>>(tile[strip + row * {{ STRIP + 1 }}u + quad]);
-    store(batch, first_row + block_row + {{ i * M }}u + row, first_quad + block_column / 4u + quad, sums);
-  }
+    }
 {% endfor %}
+    workgroupBarrier();
+    for (var first = 0u; first < {{ M * STRIP }}u; first += {{ SUBGROUP }}u) {
+      let row = (first + subgroup_invocation_id) / {{ STRIP }}u;
+      let quad = (first + subgroup_invocation_id) % {{ STRIP }}u;
+      let sums = bitcast<vec4<f32>>(tile[strip + row * {{ STRIP + 1 }}u + quad]);
+      store(batch, first_row + block_row + band * {{ M }}u + row, first_quad + block_column / 4u + quad, sums);
+    }
+  }
 }

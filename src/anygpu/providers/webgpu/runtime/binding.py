@@ -9,6 +9,7 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import os
+import re
 from abc import ABC, abstractmethod
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -74,12 +75,30 @@ class Binding(ABC):
         return [feature for feature in self.features if feature in adapter.features]
 
 
+def _parse_types_quickly(ffi: Any) -> None:
+    """For each new type string cffi parses all of webgpu.h's type names again, 0.7 s in all. Show it those used."""
+    parser = ffi._parser
+    parse = parser._parse
+
+    def parse_with_few_names(source: str) -> Any:
+        declared = parser._declarations
+        used = (f"typedef {word}" for word in re.findall(r"\w+", source))
+        parser._declarations = {name: declared[name] for name in used if name in declared}
+        try:
+            return parse(source)
+        finally:
+            parser._declarations = declared
+
+    parser._parse = parse_with_few_names
+
+
 class Wgpu(Binding):
     name = "wgpu"
     aborts_when_lost = True
 
     def __init__(self) -> None:
         super().__init__("wgpu", "wgpu_native")
+        _parse_types_quickly(self.ffi)
         self.features = {"shader-f16": "shader-f16", "timestamp-query": "timestamp-query", "subgroup": "subgroups"}
         self.callback_mode = self.lib.WGPUCallbackMode_AllowProcessEvents
         with suppress(RuntimeError):  # the program has used the binding before us
