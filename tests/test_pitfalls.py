@@ -78,6 +78,12 @@ CASES = {
         f"{reduction} of nothing": single_node(reduction, [EMPTY, ints(1)], constant=[1], dynamic=True)
         for reduction in ("ReduceSum", "ReduceProd", "ReduceMax")
     },
+    **{
+        f"{reduction} of bools": single_node(reduction, [normal(9, 8) > bound, ints(1)], constant=[1], dynamic=True)
+        for reduction, bound in [("ReduceMin", -1.5), ("ReduceMax", 1.5)]
+    },
+    "any of no bools": (*single_node("ReduceMax", [EMPTY > 0], dynamic=True), [np.zeros((1, 1, 1), bool)]),
+    "bool to int16": single_node("Cast", [normal(9) > 0], to=TensorProto.INT16),
     "Tanh at 100": exactly("Tanh", math.tanh),
     "Sigmoid at 100": exactly("Sigmoid", lambda x: 1 / (1 + math.exp(-x))),
     "Softplus at 100": exactly("Softplus", lambda x: math.log1p(math.exp(x))),

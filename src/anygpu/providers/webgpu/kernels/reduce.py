@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from anygpu.graph import dims
 from anygpu.graph.dims import Shape, ceil_div, divisible, estimate, product, same
-from anygpu.graph.dtypes import DType, accumulator
+from anygpu.graph.dtypes import BOOL, UINT32, DType, accumulator
 from anygpu.graph.primitives.base import Primitive
 from anygpu.graph.primitives.reductions import COMBINERS, Reduce, identity
 from anygpu.graph.tensor import Tensor
@@ -45,6 +45,8 @@ def lower_reduce(op: Reduce, y: Tensor, target: Target) -> Tensor | None:
     depth = product(x.shape[axis] for axis in op.axes)
     if dims.is_static([depth]) and depth <= MOST_UNROLLED:
         return None
+    if x.dtype == BOOL:  # workgroup memory holds no bools, whose layout there is up to the driver
+        return x.cast(UINT32).then(op).cast(BOOL)
     before = [axis for axis in range(op.axes[-1]) if axis not in op.axes]
     outer, inner = product(x.shape[axis] for axis in before), product(x.shape[op.axes[-1] + 1 :])
     x = x.permute([*before, *op.axes, *range(op.axes[-1] + 1, x.rank)]).reshape([outer, depth, inner])
