@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -23,13 +24,18 @@ def list_adapters(binding: str | None = None) -> list[Adapter]:
 def open_provider(given: Mapping[str, Any], *, hardware_only: bool = False) -> Provider:
     from anygpu.providers.webgpu import tuning
     from anygpu.providers.webgpu.options import Options
-    from anygpu.providers.webgpu.provider import WebGpuProvider
     from anygpu.providers.webgpu.runtime.adapters import choose_adapter
     from anygpu.providers.webgpu.runtime.device import open_device
 
     options = Options.parse(given)
     adapter = choose_adapter(options.binding, options.adapter, low_power=options.low_power, hardware_only=hardware_only)
-    device = open_device(adapter)
+    with ThreadPoolExecutor(1) as pool:  # the driver takes tenths of a second, which loading the compiler fills
+        opening = pool.submit(open_device, adapter)
+        from anygpu.providers.webgpu.compiler.kernel import load_common_templates
+        from anygpu.providers.webgpu.provider import WebGpuProvider
+
+        load_common_templates()
+    device = opening.result()
     target = options.applied_to(device.target)
     if target.uses("tuning"):
         target = replace(target, tuned=tuning.load(adapter))

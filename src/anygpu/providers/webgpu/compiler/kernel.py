@@ -247,6 +247,11 @@ class Kernel:
         return "".join(f"  {line}\n" for line in ["{", *f.lines, "}"])
 
 
+def load_common_templates() -> None:
+    for name in ("common", "map", "matmul", "rows"):
+        _TEMPLATES.get_template(f"{name}.wgsl")
+
+
 @cache
 def _render(template: str, parameters: tuple[tuple[str, Any], ...]) -> str:
     return _TEMPLATES.get_template(f"{template}.wgsl").render(dict(parameters))
