@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import math
+import weakref
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from anygpu.api.feeds import checked_feed
+from anygpu.api.feeds import checked_feed, is_exactly
 from anygpu.api.values import OrtValue, element_dtype, is_on_device
 from anygpu.engine.program import Program
 from anygpu.errors import InvalidArgument, require
@@ -23,10 +23,12 @@ if TYPE_CHECKING:
     from anygpu.api.session import InferenceSession
 
 
-@dataclass
-class _Output:
+class _Output(NamedTuple):
     on_device: bool
     target: OrtValue | None = None  # without one, each run makes a new value
+
+
+_NEW_VALUE = {False: _Output(False), True: _Output(True)}
 
 
 class IOBinding:
@@ -37,13 +39,18 @@ class IOBinding:
         self._inputs: dict[str, OrtValue] = {}
         self._outputs: dict[str, _Output] = {}
         self._results: list[OrtValue] | None = None
+        # Both are kept between runs, until what they follow from is bound anew.
+        self._program: weakref.ref[Program] | None = None  # weak, so that closing the session frees it
+        self._updated: set[OrtValue] = set()  # the values on the device that runs fill
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
-        self._inputs[name] = OrtValue(self._checked(name, arr_on_cpu))
+        self._bind_input(name, OrtValue(self._checked(name, arr_on_cpu)))
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
-        self._checked(name, _given(ortvalue)._data)
-        self._inputs[name] = ortvalue
+        data, declared = _given(ortvalue)._data, self._session._model.graph.inputs.get(name)
+        if declared is None or not is_exactly(data, declared):
+            self._checked(name, data)
+        self._bind_input(name, ortvalue)
 
     def bind_input(
         self, name: str, device_type: str, device_id: int, element_type: Any, shape: Sequence[int], buffer_ptr: int
@@ -62,7 +69,7 @@ class IOBinding:
     ) -> None:
         """Have each run make a new value on the device, or with `buffer_ptr` write to that host memory."""
         if buffer_ptr is None:
-            self._bind_output(name, _Output(is_on_device(device_type, device_id)))
+            self._bind_output(name, _NEW_VALUE[is_on_device(device_type, device_id)])
         elif element_type is None or shape is None:
             raise InvalidArgument("buffer_ptr needs element_type and shape")
         else:
@@ -82,10 +89,10 @@ class IOBinding:
         return [value.numpy() if value._on_device else value.numpy().copy() for value in self.get_outputs()]
 
     def clear_binding_inputs(self) -> None:
-        self._inputs = {}
+        self._inputs, self._program = {}, None
 
     def clear_binding_outputs(self) -> None:
-        self._outputs, self._results = {}, None
+        self._outputs, self._results, self._program = {}, None, None
 
     def synchronize_inputs(self) -> None:
         """No effect: the device does its work in the order in which it was asked."""
@@ -102,43 +109,54 @@ class IOBinding:
             raise InvalidArgument(f"only tensors can be bound, and {name!r} is a {declared.text}: use run")
         return data
 
+    def _bind_input(self, name: str, value: OrtValue) -> None:
+        before = self._inputs.get(name)
+        if before is not value and (before is None or before in self._updated or value in self._updated):
+            self._program = None
+        self._inputs[name] = value
+
     def _bind_output(self, name: str, output: _Output) -> None:
-        if name not in self._session._output_places:
-            raise InvalidArgument(f"the model has no output {name!r}; it has {list(self._session._output_places)}")
-        self._outputs[name] = output
+        if self._outputs.get(name) != output:
+            if name not in self._session._output_places:
+                raise InvalidArgument(f"the model has no output {name!r}; it has {list(self._session._output_places)}")
+            self._outputs[name], self._program = output, None
 
     def _run(self, options: RunOptions | None) -> None:
         require(self._outputs, "no output is bound")
-        provider = self._session._placer.providers[0]
-        program = self._program()
+        placer, program, inputs = self._session._placer, self._program and self._program(), self._inputs
+        shared = any(value._shares_data for value in self._updated)
+        if program is None or program.placer is not placer or shared:
+            program = self._choose_program()
+        provider = placer.providers[0]
         self._results = None  # so that the new results can have their memory
-        arguments = [self._inputs[name]._data_for(provider) if name in self._inputs else None for name in program.names]
-        keep = [output.on_device and not provider.is_host for output in self._outputs.values()]
+        arguments = [inputs[name]._data_for(provider) if name in inputs else None for name in program.names]
+        keep = [not provider.is_host and output.on_device for output in self._outputs.values()]
         results = self._session._execute(program, arguments, options, keep)
 
-        values, owners = [], {id(value._data): value for value in self._inputs.values()}
-        for (name, output), data, kept in zip(self._outputs.items(), results, keep):
-            if data is None or isinstance(data, list):
-                raise InvalidArgument(f"only tensors can be bound, and the output {name!r} is not one: use run")
-            if kept and isinstance(data, np.ndarray):
-                data = data.copy()  # it may be a view of a feed
-            value = output.target or OrtValue(data, output.on_device)
-            if output.target is not None and data is not value._data:
-                value._fill(data, f"the output {name!r}")
-            if (owner := owners.setdefault(id(data), value)) is not value:  # an input passed on, or a repeated result
-                owner._shares_data = value._shares_data = True
+        values, owners = [], {id(value._data): value for value in inputs.values()}
+        for (name, (on_device, value)), data, kept in zip(self._outputs.items(), results, keep):
+            if value is None or data is not value._data:
+                if data is None or isinstance(data, list):
+                    raise InvalidArgument(f"only tensors can be bound, and the output {name!r} is not one: use run")
+                if kept and isinstance(data, np.ndarray):
+                    data = data.copy()  # it may be a view of a feed
+                if value is None:
+                    value = OrtValue(data, on_device)
+                else:
+                    value._fill(data, f"the output {name!r}")
+                if (owner := owners.setdefault(id(data), value)) is not value:  # an input passed on, or a repeat
+                    owner._shares_data = value._shares_data = True
             values.append(value)
         self._results = values
 
-    def _program(self) -> Program:
-        updated = {output.target for output in self._outputs.values() if output.on_device}
+    def _choose_program(self) -> Program:
+        self._updated = {value for on_device, value in self._outputs.values() if on_device and value is not None}
         uses = Counter(self._inputs.values())
-        overwritten = frozenset(
-            name
-            for name, value in self._inputs.items()
-            if value in updated and uses[value] == 1 and not value._shares_data
-        )
-        return self._session._program(self._inputs, tuple(self._outputs), overwritten)
+        spare = {value for value in self._updated if uses[value] == 1 and not value._shares_data}
+        overwritable = frozenset(name for name, value in self._inputs.items() if value in spare)
+        program = self._session._program(self._inputs, tuple(self._outputs), overwritable)
+        self._program = None if any(value._shares_data for value in self._updated) else weakref.ref(program)
+        return program
 
 
 def _given(value: OrtValue) -> OrtValue:

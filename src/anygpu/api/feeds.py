@@ -13,7 +13,13 @@ from anygpu.errors import InvalidArgument
 from anygpu.frontend.host import Data, FedMap
 from anygpu.frontend.model import ValueType
 from anygpu.graph.dtypes import STRING, Array, DType, is_float
-from anygpu.providers.base import DeviceArray
+from anygpu.providers.base import DeviceArray, TensorData
+
+
+def is_exactly(data: TensorData, declared: ValueType) -> bool:
+    """Whether `checked_feed` would pass this tensor as it is. Quicker, for a decoder's many caches."""
+    plain = declared.kind == "tensor" and data.dtype is declared.dtype and data.dtype.kind != "O"
+    return plain and (declared.shape is None or _fits(data.shape, declared.shape))
 
 
 def checked_feed(name: str, value: Any, declared: ValueType) -> Data:

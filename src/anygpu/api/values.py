@@ -88,7 +88,7 @@ class OrtValue:
         return True
 
     def _data_for(self, provider: Provider) -> TensorData:
-        if self._on_device:
+        if self._on_device and isinstance(self._data, np.ndarray):
             self._data = provider.resident(self._data)
         return self._data
 

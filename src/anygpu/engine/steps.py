@@ -31,9 +31,10 @@ class State:
     results: list[Any] = field(default_factory=list)  # of the latest call, and at the end the program's
 
     def add(self, values: Sequence[Any]) -> None:
-        for leaf in leaves(values):
-            self.slots[len(self.slots)] = leaf
-            self.symbols += leaf.shape
+        slots, symbols = self.slots, self.symbols
+        for slot, leaf in enumerate(leaves(values), len(slots)):
+            slots[slot] = leaf
+            symbols += leaf.shape
 
 
 Action = Callable[[State], None]
@@ -91,13 +92,17 @@ class Finish:
     segment: Segment
     layout: list[Any]
 
+    def __post_init__(self) -> None:
+        self._is_flat = all(isinstance(place, int) for place in self.layout)
+
     def __call__(self, state: State) -> None:
         keep = state.keep_results
         if isinstance(keep, bool):
             keep = [keep] * len(self.segment.outputs)
-        else:
+        elif not self._is_flat:
             keep = [kept for kept, value in zip(keep, self.layout) for _ in leaves([value])]
-        state.results = map_leaves(self.segment.run(state.symbols, state.slots, keep).__getitem__, self.layout)
+        results = self.segment.run(state.symbols, state.slots, keep)
+        state.results = results if self._is_flat else map_leaves(results.__getitem__, self.layout)
 
 
 @dataclass(eq=False)

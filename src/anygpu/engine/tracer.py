@@ -47,9 +47,13 @@ class Tracer:
 
     def run(self, arguments: list[Data]) -> None:
         inputs = self._receive(arguments, self._program.declared, self._program.names, "arguments")
-        results = self._program.function(self, inputs)
         named = zip(self._program.names, inputs)
-        spare = {self._slots[x] for x in leaves(x for name, x in named if name in self._program.overwritable)}
+        caches = list(leaves(x for name, x in named if name in self._program.overwritable))
+        spare = {self._slots[cache] for cache in caches}
+        for cache, previous in zip(caches[1:], caches):
+            # A guard makes one set of symbols of all the layers' fixed caches, so that a token has few to check.
+            _ = cache.shape == previous.shape
+        results = self._program.function(self, inputs)
         places = count()
         layout = map_leaves(lambda _: next(places), results)
         self._take("finish", lambda: Finish(self._segment(list(leaves(results)), overwritable=spare), layout))

@@ -33,6 +33,7 @@ class Sizes:
     """A plan's formulas at one set of symbols."""
 
     symbols: list[int]
+    distinct: list[int]  # all the values that the rest follows from
     buffer_bytes: list[int]
     shapes: list[tuple[int, ...]]
     workgroups: tuple[int, ...]
@@ -75,6 +76,10 @@ class Replay:
         self._uniform_places = np.array([place for place, _ in places], np.intp)
         steps, self._uniform_sources = np.unique(np.array([step for _, step in places], np.intp), return_inverse=True)
         self._uniform_steps: list[int] = steps.tolist()
+
+        shape_steps = (step for output in plan.outputs for step in output.shape_steps)
+        byte_steps = (buffer.bytes_step for buffer in plan.buffers)
+        self._size_steps = sorted({*shape_steps, *byte_steps, *(d.workgroups_step for d in plan.dispatches)})
 
         self._bind_groups: list[dict[Hashable, Any]] = [{} for _ in plan.dispatches]
         self._bound: tuple[Hashable, list[Any]] = (None, [])
@@ -142,13 +147,18 @@ class Replay:
 
     def _resize(self, symbols: list[int]) -> Sizes:
         plan, values = self.plan, self.plan.formulas.evaluate(symbols)
-        self._sizes = None
+        before, self._sizes = self._sizes, None
         if self._uniform_steps:
-            distinct: Array = np.array([values[step] & 0xFFFFFFFF for step in self._uniform_steps], UINT32)
-            self._uniform_words[self._uniform_places] = distinct[self._uniform_sources]
+            uniforms: Array = np.array([values[step] & 0xFFFFFFFF for step in self._uniform_steps], UINT32)
+            self._uniform_words[self._uniform_places] = uniforms[self._uniform_sources]
             self.device.write(self._uniform, self._uniform_words)
+        distinct = [values[step] for step in self._size_steps]
+        if before is not None and before.distinct == distinct:  # as for each token with a fixed cache
+            before.symbols, self._sizes = list(symbols), before
+            return before
         self._sizes = Sizes(
             list(symbols),
+            distinct,
             [values[buffer.bytes_step] for buffer in plan.buffers],
             [tuple(map(values.__getitem__, output.shape_steps)) for output in plan.outputs],
             tuple([values[dispatch.workgroups_step] for dispatch in plan.dispatches]),
