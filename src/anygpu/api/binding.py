@@ -123,7 +123,8 @@ class IOBinding:
 
     def _run(self, options: RunOptions | None) -> None:
         require(self._outputs, "no output is bound")
-        placer, program, inputs = self._session._placer, self._program and self._program(), self._inputs
+        placer, inputs = self._session._placer, self._inputs
+        program = None if self._program is None else self._program()
         shared = any(value._shares_data for value in self._updated)
         if program is None or program.placer is not placer or shared:
             program = self._choose_program()
