@@ -1,12 +1,14 @@
 """Threads, forks, interrupts, and memory over a long life."""
 
 import gc
+import inspect
 import multiprocessing
 import os
 import signal
 import subprocess
 import sys
 import threading
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
@@ -153,16 +155,15 @@ def test_webgpu_after_a_fork_is_a_clear_error():
 
 def interrupted(function, at_call):
     """Raises KeyboardInterrupt, as Ctrl-C would, at one of anygpu's calls. False if the function ended before it."""
-    calls, package = count(), anygpu.__path__[0]
+    calls = count()
 
     def tracer(frame, event, argument):
-        names, outer = [], frame
-        while outer is not None and outer.f_code is not interrupted.__code__:
-            names.append(outer.f_code.co_name)
-            outer = outer.f_back
-        # Python drops an exception that is raised in a finaliser, a callback from C or an abandoned generator.
-        delivered = not {"__del__", "on_mapped", "<genexpr>"}.intersection(names)
-        if delivered and frame.f_code.co_filename.startswith(package) and next(calls) == at_call:
+        if not frame.f_code.co_filename.startswith(anygpu.__path__[0]):
+            return
+        callers = {caller.f_code.co_name for caller, _ in traceback.walk_stack(frame)}
+        # Python itself drops an exception that is raised in a finaliser, or as it closes an abandoned generator.
+        deliverable = "__del__" not in callers and not frame.f_code.co_flags & inspect.CO_GENERATOR
+        if deliverable and next(calls) == at_call:
             raise KeyboardInterrupt
 
     sys.settrace(tracer)
@@ -172,6 +173,7 @@ def interrupted(function, at_call):
         return True
     finally:
         sys.settrace(None)
+    assert next(calls) <= at_call, "the interrupt was lost"
     return False
 
 
@@ -196,13 +198,18 @@ def test_ctrl_c_ends_an_endless_loop(provider):
     steps = [node("Identity", ["going"], ["again"]), node("Tanh", ["value"], ["next"])]
     body = make_model(steps, state, ["again", "next"]).graph
     session = open_session(make_model([node("Loop", ["", "go", "x"], ["y"], body=body)], feed), provider)
-    timer = threading.Timer(1, signal.raise_signal, [signal.SIGINT])
+    ended = threading.Event()
+
+    def press():  # again if need be, since one that lands in a finaliser is dropped
+        while not ended.wait(1):
+            signal.raise_signal(signal.SIGINT)
+
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
-            timer.start()
+            threading.Thread(target=press, daemon=True).start()
             session.run(None, feed)
     finally:
-        timer.cancel()
+        ended.set()
         signal.signal(signal.SIGINT, previous)
     assert_close(session.run(None, feed | {"go": np.array(False)}), [feed["x"]])

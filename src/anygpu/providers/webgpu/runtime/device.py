@@ -110,12 +110,12 @@ class Device:
         self.spin_seconds = 0.0 if adapter.kind == "software" else 0.05
         self._layouts: dict[tuple[Access, ...], tuple[Any, Any]] = {}
         self._pipelines: OrderedDict[str, Future[Any]] = OrderedDict()
-
-        @self.ffi.callback("void(WGPUMapAsyncStatus, WGPUStringView, void *, void *)")  # type: ignore[untyped-decorator]
-        def on_mapped(status: int, _message: Any, result: Any, _unused: Any) -> None:
-            binding.ffi.cast("int *", result)[0] = status
-
-        self.on_mapped = on_mapped
+        self._interruptions: list[BaseException] = []
+        self.on_mapped = self.ffi.callback(
+            "void(WGPUMapAsyncStatus, WGPUStringView, void *, void *)",
+            self._note_mapped,
+            onerror=self._note_interrupted,
+        )
         limits = self.native.limits
         self.target = Target(
             Limits(
@@ -135,6 +135,15 @@ class Device:
             ends_long_loops=_is_old_lavapipe(adapter),
         )
 
+    def _note_mapped(self, status: int, _message: Any, result: Any, _unused: Any) -> None:
+        self.ffi.cast("int *", result)[0] = status
+
+    def _note_interrupted(self, _kind: type, error: BaseException, traceback: Any) -> None:
+        """A Ctrl-C during a wait is raised in the callback that ends it, where it would be lost with the status."""
+        arguments = traceback.tb_frame.f_locals
+        self.ffi.cast("int *", arguments["result"])[0] = arguments["status"]
+        self._interruptions.append(error)
+
     @contextmanager
     def in_use(self) -> Iterator[None]:
         self.binding.check_process()
@@ -144,6 +153,8 @@ class Device:
             self._depth += 1
             try:
                 yield
+                if self._interruptions:
+                    raise self._interruptions.pop()
             except self.binding.module.GPUError as error:
                 self.check_not_lost()
                 raise EPFail(f"{self.adapter.name} reported: {error}") from error
