@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import anygpu
 from anygpu import OrtValue
+from anygpu.providers.webgpu.compiler.target import Limits
 from anygpu.providers.webgpu.runtime.memory import GpuArray
 from examples import llama
 from tests.support import (
@@ -156,6 +159,15 @@ def test_a_token_compiles_nothing_and_the_cache_stays_on_the_gpu(tiny_llama, fix
     buffers = {value._data.buffer.serial for _, _, cache in decode(session, fixed) for value in cache}
     assert session._placer.providers[0].plans_compiled == 2  # the prompt's, and the tokens'
     assert not fixed or len(buffers) == len(llama.cache_names(TINY))
+
+
+@pytest.mark.parametrize("fixed", [False, True], ids=["growing", "fixed"])
+def test_decoding_with_too_few_bindings_to_append_in_the_same_dispatch(tiny_llama, fixed):
+    roomy, least = (open_session(tiny_llama, WEBGPU) for _ in range(2))
+    provider = least._placer.providers[0]
+    provider.target = replace(provider.target, limits=Limits())
+    for (_, actual, _), (_, expected, _) in zip(decode(least, fixed), decode(roomy, fixed)):
+        assert relative_error(actual, expected) < 1e-2
 
 
 def test_a_cache_that_another_value_shares_is_not_overwritten(provider, tiny_llama):
