@@ -70,7 +70,8 @@ def node_cases():
             path.write_bytes(pickle.dumps(load_node_model_tests()))
 
     cases = {}
-    for test in pickle.loads(cached(f"node-cases-{onnx.__version__}.pickle", compute).read_bytes()):
+    path = cached(f"node-cases-{onnx.__version__}-{ml_dtypes.__version__}-{np.__version__}.pickle", compute)
+    for test in pickle.loads(path.read_bytes()):
         names = [value.name for value in test.model.graph.input]
         runs = [(dict(zip(names, _as_data(list(given)))), _as_data(list(wanted))) for given, wanted in test.data_sets]
         cases[test.name.removeprefix("test_")] = Case(test.model, runs, test.rtol, test.atol)

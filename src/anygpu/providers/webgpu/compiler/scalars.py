@@ -127,7 +127,7 @@ def cast(value: str, source: DType, dtype: DType) -> str:
         return rounded(f"f32_from_{old}({value})" if source.itemsize == 8 else f"f32({value})", dtype)
     if old == "f32" and dtype.itemsize < 4:
         value = f"i32({value})"
-        if bits_of(dtype) < 8:  # ONNX leaves a float out of range undefined; NumPy gives 0
+        if bits_of(dtype) < 8:  # ONNX leaves a float out of range undefined; ml_dtypes 0.7 gives 0
             value = f"select(0, {value}, i32({_wrapped(f'{new}({value})', dtype)}) == {value})"
     return _wrapped(f"{new}({value}.x)" if source.itemsize == 8 else f"{new}({value})", dtype)
 
