@@ -1,6 +1,7 @@
 """Install packages from conda-forge into a folder, with neither conda nor root: conda_install.py FOLDER SPEC ..."""
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -14,3 +15,4 @@ async def install(folder, specs):
 
 if __name__ == "__main__":
     asyncio.run(install(Path(sys.argv[1]).resolve(), sys.argv[2:]))
+    os._exit(0)  # rattler's threads can crash the interpreter while it shuts down
