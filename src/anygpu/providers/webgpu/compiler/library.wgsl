@@ -23,10 +23,15 @@ fn f32_sign(x: f32) -> f32 { return select(sign(x), x, f32_isnan(x)); }
 // A GPU's division may be 2.5 ulp off, so that floor(49 / 49) is 0. One Newton step mends that. It must be an `fma`:
 // NVIDIA's compiler fuses a plain sum with the product inside `a / b`, and so corrects another number than `rough`.
 fn f32_div(dividend: f32, divisor: f32) -> f32 {
-  // Scaled where the remainder or the reciprocal would be flushed to 0.
-  let scale = select(select(1.0, 4294967296.0, abs(dividend) < 1e-28), 0.25, abs(divisor) > 8.5e37);
-  let a = dividend * scale;
-  let b = divisor * scale;
+  // Both are scaled where the remainder or the reciprocal would be flushed to 0. That goes through the exponent's bits,
+  // because a compiler may cancel a common factor.
+  let bits = bitcast<vec2<u32>>(vec2(dividend, divisor));
+  let exponents = extractBits(bits, 23u, 8u);
+  let tiny = all(exponents - vec2(1u) < vec2(33u, 200u));
+  let huge = all(exponents - vec2(3u, 253u) < vec2(252u, 2u));
+  let shift = select(select(0, 32, tiny), -2, huge) * 0x800000;
+  let a = bitcast<f32>(bitcast<i32>(dividend) + shift);
+  let b = bitcast<f32>(bitcast<i32>(divisor) + shift);
   let rough = a / b;
   let better = fma(fma(-rough, b, a), 1.0 / b, rough);
   return select(rough, better, f32_isfinite(better) & (rough != 0.0));
