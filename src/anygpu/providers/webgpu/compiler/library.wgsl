@@ -28,9 +28,9 @@ fn f32_div(dividend: f32, divisor: f32) -> f32 {
   let bits = bitcast<vec2<u32>>(vec2(dividend, divisor));
   let exponents = extractBits(bits, 23u, 8u);
   let tiny = all(exponents - vec2(1u) < vec2(33u, 200u));
-  let huge = all(exponents - vec2(3u, 253u) < vec2(252u, 2u));
-  let shift = select(select(0, 32, tiny), -2, huge) * 0x800000;
-  let a = bitcast<f32>(bitcast<i32>(dividend) + shift);
+  let shift = select(select(0, 32, tiny), -2, exponents.y - 253u < 2u) * 0x800000;
+  // An infinite dividend stays infinite, and one too small to scale down gives 0 either way.
+  let a = bitcast<f32>(bitcast<i32>(dividend) + select(0, shift, tiny | (exponents.x - 3u < 252u)));
   let b = bitcast<f32>(bitcast<i32>(divisor) + shift);
   let rough = a / b;
   let better = fma(fma(-rough, b, a), 1.0 / b, rough);
