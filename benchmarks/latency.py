@@ -8,6 +8,9 @@ import json
 import statistics
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from multiprocessing import get_context
 from pathlib import Path
 
 from benchmarks.runners import (
@@ -45,25 +48,55 @@ def median_times(runners, feeds, seconds):
     return {name: 1000 * statistics.median(times) for name, times in samples.items()}
 
 
-def measure(folder, name, bindings, seconds):
-    path, feeds, expected = load(folder, name)
-    sessions = {binding: anygpu_session(path, binding=binding) for binding in bindings}
-    runners = {binding: first_output_of(session) for binding, session in sessions.items()}
-    for setting in PEER_SETTINGS:
-        try:
-            run = peer_runner(path, setting)
-            run(feeds)
-        except Exception as error:
-            print(f"{name}: ONNX Runtime refuses {setting}: {str(error)[:100]}", file=sys.stderr)
-        else:
-            runners[setting] = run
-    times = median_times(runners, feeds, seconds)
-    errors = {runner: relative_error(run(feeds), expected) for runner, run in runners.items()}
-    best = min(PEER_SETTINGS.keys() & times.keys(), key=times.get)
-    allowed = errors[best] if WORKLOADS[name].half else _F32_TOLERANCE
-    memory = {binding: gpu_bytes(session) for binding, session in sessions.items()}
-    right = all(errors[binding] <= allowed for binding in bindings)
-    return {"ms": times, "errors": errors, "peer": best, "right": right, "gpu_bytes": memory}
+class Contest:
+    """One workload's runners, compiled."""
+
+    def __init__(self, folder, name, bindings):
+        path, self.feeds, self.expected = load(folder, name)
+        self.name, self.sessions = name, {binding: anygpu_session(path, binding=binding) for binding in bindings}
+        self.runners = {binding: first_output_of(session) for binding, session in self.sessions.items()}
+        for run in self.runners.values():
+            run(self.feeds)
+        for setting in PEER_SETTINGS:
+            try:
+                run = peer_runner(path, setting)
+                run(self.feeds)
+            except Exception as error:
+                print(f"{name}: ONNX Runtime refuses {setting}: {str(error)[:100]}", file=sys.stderr)
+            else:
+                self.runners[setting] = run
+
+    def measure(self, seconds):
+        times = median_times(self.runners, self.feeds, seconds)
+        errors = {runner: relative_error(run(self.feeds), self.expected) for runner, run in self.runners.items()}
+        best = min(PEER_SETTINGS.keys() & times.keys(), key=times.get)
+        allowed = errors[best] if WORKLOADS[self.name].half else _F32_TOLERANCE
+        memory = {binding: gpu_bytes(session) for binding, session in self.sessions.items()}
+        right = all(errors[binding] <= allowed for binding in self.sessions)
+        return {"ms": times, "errors": errors, "peer": best, "right": right, "gpu_bytes": memory}
+
+
+_contests = []  # each has a process to itself
+
+
+def open_contest(*arguments):
+    _contests.append(Contest(*arguments))
+
+
+def measure_contest(seconds):
+    return _contests[0].measure(seconds)
+
+
+def measured(folder, names, bindings, seconds, together):
+    """Workloads compile side by side, and are then timed one at a time."""
+    for start in range(0, len(names), together):
+        with ExitStack() as stack:
+            group = names[start : start + together]
+            workers = {name: stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"))) for name in group}
+            for opening in [worker.submit(open_contest, folder, name, bindings) for name, worker in workers.items()]:
+                opening.result()
+            for name, worker in workers.items():
+                yield name, worker.submit(measure_contest, seconds).result()
 
 
 def main():
@@ -72,12 +105,14 @@ def main():
     parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--bindings", nargs="+", choices=BINDINGS, default=BINDINGS)
     parser.add_argument("--seconds", type=float, default=0.6, help="to time each runner for")
+    parser.add_argument("--together", type=int, default=1, help="how many workloads compile at once")
     parser.add_argument("--json", type=Path, help="write all figures here")
     arguments = parser.parse_args()
 
     results, ratios = {}, {binding: [] for binding in arguments.bindings}
-    for name in arguments.only:
-        results[name] = result = measure(arguments.folder, name, arguments.bindings, arguments.seconds)
+    settings = (arguments.bindings, arguments.seconds, arguments.together)
+    for name, result in measured(arguments.folder, arguments.only, *settings):
+        results[name] = result
         times, errors, peer = result["ms"], result["errors"], result["peer"]
         line = f"{name:20} ONNX Runtime {times[peer]:6.2f} ms ({peer:7}, error {errors[peer]:.0e})"
         for binding in arguments.bindings:
