@@ -10,11 +10,15 @@ from tests.support import CPU, WEBGPU, open_session
 EXCEPTIONS = Path(__file__).with_name("exceptions.toml")
 PROVIDERS = {"cpu": CPU, "webgpu": WEBGPU}
 PASSES, NEEDS_FALLBACK, FAILS = "passes", "needs fallback", "fails"
+# Ten coin flips can match the expected ones by luck, so a random case has to pass many times.
+_RANDOM, _DRAWS = ("Bernoulli", "RandomUniformLike"), 10
 
 
 def _attempt(case, provider, *, fallback):
     try:
-        case.check(partial(open_session(case.model, provider, fallback=fallback).run, None))
+        run = partial(open_session(case.model, provider, fallback=fallback).run, None)
+        for _ in range(_DRAWS if any(node.op_type in _RANDOM for node in case.model.graph.node) else 1):
+            case.check(run)
     except Exception as error:
         return error
     return None
