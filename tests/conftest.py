@@ -1,4 +1,5 @@
 import os
+import signal
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -28,6 +29,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
     if binding := config.getoption("binding"):
         support.WEBGPU_OPTIONS["binding"] = binding
 

@@ -204,12 +204,10 @@ def test_ctrl_c_ends_an_endless_loop(provider):
         while not ended.wait(1):
             signal.raise_signal(signal.SIGINT)
 
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
             threading.Thread(target=press, daemon=True).start()
             session.run(None, feed)
     finally:
         ended.set()
-        signal.signal(signal.SIGINT, previous)
     assert_close(session.run(None, feed | {"go": np.array(False)}), [feed["x"]])
