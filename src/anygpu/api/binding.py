@@ -39,9 +39,10 @@ class IOBinding:
         self._inputs: dict[str, OrtValue] = {}
         self._outputs: dict[str, _Output] = {}
         self._results: list[OrtValue] | None = None
-        # Both are kept between runs, until what they follow from is bound anew.
+        # These are kept between runs, until what they follow from is bound anew.
         self._program: weakref.ref[Program] | None = None  # weak, so that closing the session frees it
         self._updated: set[OrtValue] = set()  # the values on the device that runs fill
+        self._keep: list[bool] = []
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
         self._bind_input(name, OrtValue(self._checked(name, arr_on_cpu)))
@@ -125,13 +126,13 @@ class IOBinding:
         require(self._outputs, "no output is bound")
         placer, inputs = self._session._placer, self._inputs
         program = None if self._program is None else self._program()
-        shared = any(value._shares_data for value in self._updated)
+        shared = True in [value._shares_data for value in self._updated]
         if program is None or program.placer is not placer or shared:
             program = self._choose_program()
         provider = placer.providers[0]
         self._results = None  # so that the new results can have their memory
         arguments = [inputs[name]._data_for(provider) if name in inputs else None for name in program.names]
-        keep = [not provider.is_host and output.on_device for output in self._outputs.values()]
+        keep = self._keep
         results = self._session._execute(program, arguments, options, keep)
 
         values, owners = [], {id(value._data): value for value in inputs.values()}
@@ -151,6 +152,8 @@ class IOBinding:
         self._results = values
 
     def _choose_program(self) -> Program:
+        has_device = not self._session._placer.providers[0].is_host
+        self._keep = [has_device and output.on_device for output in self._outputs.values()]
         self._updated = {value for on_device, value in self._outputs.values() if on_device and value is not None}
         uses = Counter(self._inputs.values())
         spare = {value for value in self._updated if uses[value] == 1 and not value._shares_data}

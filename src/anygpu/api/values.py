@@ -15,8 +15,12 @@ from anygpu.providers.base import Provider, TensorData
 
 
 def is_on_device(device_type: str, device_id: int) -> bool:
-    require(device_type in ("cpu", "webgpu"), f'the device is "cpu" or "webgpu", not {device_type!r}')
-    require(device_id == 0, f"device_id must be 0, not {device_id}: the session's provider options choose the adapter")
+    if device_type not in ("cpu", "webgpu"):
+        raise InvalidArgument(f'the device is "cpu" or "webgpu", not {device_type!r}')
+    if device_id != 0:
+        raise InvalidArgument(
+            f"device_id must be 0, not {device_id}: the session's provider options choose the adapter"
+        )
     return device_type == "webgpu"
 
 

@@ -32,9 +32,12 @@ class State:
 
     def add(self, values: Sequence[Any]) -> None:
         slots, symbols = self.slots, self.symbols
-        for slot, leaf in enumerate(leaves(values), len(slots)):
-            slots[slot] = leaf
-            symbols += leaf.shape
+        for value in values:
+            if type(value) is list:
+                self.add(value)
+            elif value is not None:
+                slots[len(slots)] = value
+                symbols += value.shape
 
 
 Action = Callable[[State], None]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,11 +21,22 @@ from anygpu.providers.webgpu.runtime.transfer import transfers_of, words
 
 _UNIFORM_ALIGNMENT = 256
 # Command buffers start short, so that the GPU works while the rest is encoded and submitted.
-_FIRST_BATCH, _BATCH_GROWTH = 12, 3
+_FIRST_BATCH, _BATCH_GROWTH = 24, 3
 # A growing cache cycles through two or three buffers for each output.
 _KEPT_BIND_GROUPS = _KEPT_RECORDINGS = 4
 
 Command = tuple[int, Any, Any, int, int]  # a dispatch's number, its pipeline, its bind group, and its grid
+
+
+class Layout(NamedTuple):
+    """Where a run's buffers come from, given its sizes and which outputs stay on the device."""
+
+    keep: list[bool]
+    new_results: list[int]
+    pooled: list[tuple[int, Hashable, int]]  # a buffer's number, its role in the pool, and its size
+    fetched: list[int]
+    fetched_bytes: int
+    key: tuple[Hashable, ...]  # all that a recording depends on but the buffers; the first part fixes their order
 
 
 @dataclass
@@ -37,6 +48,7 @@ class Sizes:
     buffer_bytes: list[int]
     shapes: list[tuple[int, ...]]
     workgroups: tuple[int, ...]
+    layout: Layout | None = None  # the last run's
 
 
 @dataclass
@@ -61,7 +73,6 @@ class Replay:
 
         self._dtypes = [np.dtype(output.dtype) for output in plan.outputs]
         self._status = next((n for n, buffer in enumerate(plan.buffers) if buffer.kind == "status"), None)
-        self._variable = [(n, buffer) for n, buffer in enumerate(plan.buffers) if buffer.kind != "weight"]
         self._inputs = [(n, buffer.index) for n, buffer in enumerate(plan.buffers) if buffer.kind == "input"]
         self._overwriting = [(n, out.overwrites) for n, out in enumerate(plan.outputs) if out.overwrites is not None]
         blocks = [-(-4 * len(d.uniform_steps) // _UNIFORM_ALIGNMENT) * _UNIFORM_ALIGNMENT for d in plan.dispatches]
@@ -84,66 +95,99 @@ class Replay:
         self._bind_groups: list[dict[Hashable, Any]] = [{} for _ in plan.dispatches]
         self._bound: tuple[Hashable, list[Any]] = (None, [])
         self._sizes: Sizes | None = None
+        self._roles: tuple[Any, list[int], list[tuple[int, Hashable]], list[int]] = (None, [], [], [])
         self._recordings: dict[Hashable, Recording] = {}
         self.recording: Recording | None = None  # the last run's
 
     def run(self, symbols: list[int], inputs: Mapping[int, TensorData], keep: Sequence[bool]) -> list[TensorData]:
-        device, transfers = self.device, transfers_of(self.device)
+        device, memory, transfers = self.device, self._memory, transfers_of(self.device)
         sizes = self._sizes if self._sizes is not None and self._sizes.symbols == symbols else self._resize(symbols)
-        # Outputs are the first buffers of a plan.
-        results: list[Any] = [
-            self._memory.array(sizes.shapes[n], self._dtypes[n], sizes.buffer_bytes[n], role=n)
-            if kept and output.overwrites is None
-            else None
-            for n, (kept, output) in enumerate(zip(keep, self.plan.outputs))
-        ]
-        for n, slot in self._overwriting:
-            results[n] = self._memory.resident(inputs[slot])
-        given = {n: result.buffer for n, result in enumerate(results) if result is not None}
-        for n, slot in self._inputs:
-            data = inputs[slot]
-            if isinstance(data, GpuArray) and data.buffer.device is device:
-                given[n] = data.buffer
-        buffers = {
-            n: given.get(n) or self._memory.pooled((buffer.kind, buffer.index), sizes.buffer_bytes[n])
-            for n, buffer in self._variable
-        }
-        for n, slot in self._inputs:
-            if n not in given:
-                transfers.upload(buffers[n], np.asarray(inputs[slot]))
-
-        fetched = [n for n, kept in enumerate(keep) if not kept] + ([] if self._status is None else [self._status])
-        total = sum(_aligned(sizes.buffer_bytes[n]) for n in fetched)
-        if total > self._limits.buffer_bytes:  # too much to fetch at once
+        layout = sizes.layout
+        if layout is None or layout.keep != keep:
+            layout = sizes.layout = self._layout(sizes, keep)
+        if layout.fetched_bytes > self._limits.buffer_bytes:  # too much to fetch at once
             on_device = self.run(symbols, inputs, [True] * len(keep))
             return [result if kept else np.asarray(result) for result, kept in zip(on_device, keep)]
+
+        # Outputs are the first buffers of a plan.
+        results: list[Any] = [None] * len(keep)
+        given: dict[int, Buffer] = {}
+        for n, slot in self._inputs:
+            data = inputs[slot]
+            if type(data) is GpuArray and data.buffer.device is device:
+                given[n] = data.buffer
+            else:
+                given[n] = memory.pooled(("input", slot), sizes.buffer_bytes[n])
+                transfers.upload(given[n], np.asarray(data))
+        for n, slot in self._overwriting:
+            data = inputs[slot]
+            result = results[n] = (
+                data if type(data) is GpuArray and data.buffer.device is device else memory.resident(data)
+            )
+            given[n] = result.buffer
+        for n in layout.new_results:
+            result = results[n] = memory.array(sizes.shapes[n], self._dtypes[n], sizes.buffer_bytes[n], role=n)
+            given[n] = result.buffer
+        for n, role, size in layout.pooled:
+            given[n] = memory.pooled(role, size)
+
+        total = layout.fetched_bytes
         staging = transfers.readback(total)
-        serials = tuple([buffer.serial for buffer in buffers.values()])
-        shapes = tuple(shape for shape, kept in zip(sizes.shapes, keep) if not kept)
-        key = (serials, staging.serial, tuple(keep), shapes, sizes.workgroups)
-        recording = self._recordings.get(key)
-        steady = recording is not None
-        if recording is None:
-            if len(self._recordings) >= _KEPT_RECORDINGS:
-                del self._recordings[next(iter(self._recordings))]
-            recording = self._recordings[key] = self._record(sizes, buffers, serials, fetched, staging)
-        self.recording = recording
+        recording, steady = self._recording_for(sizes, layout, given, staging)
         encoded, recording.encoded = recording.encoded, []
-        for commands in encoded or self._encode(recording, buffers):
+        for commands in encoded or self._encode(recording, given):
             device.submit(commands)
         if total:
             staging.start_mapping(MAP_READ, total)
         if steady:
-            recording.encoded = list(self._encode(recording, buffers))
+            recording.encoded = list(self._encode(recording, given))
         if total:
             arrays = transfers.receive(staging, total, recording.parts)
         else:
             arrays = [np.empty(shape, dtype) for _, shape, dtype in recording.parts]
         if self._status is not None and (failed := int(arrays.pop())):
             raise InvalidArgument(self.plan.checks[failed - 1])
-        for n, array in zip(fetched, arrays):
+        for n, array in zip(layout.fetched, arrays):
             results[n] = array
         return results
+
+    def _layout(self, sizes: Sizes, keep: Sequence[bool]) -> Layout:
+        if self._roles[0] != keep:
+            outputs, buffers = self.plan.outputs, self.plan.buffers
+            new = [n for n, kept in enumerate(keep) if kept and outputs[n].overwrites is None]
+            others = {*new, *dict(self._overwriting)}
+            pooled: list[tuple[int, Hashable]] = [
+                (n, (buffer.kind, buffer.index))
+                for n, buffer in enumerate(buffers)
+                if buffer.kind not in ("weight", "input") and n not in others
+            ]
+            fetched = [n for n, kept in enumerate(keep) if not kept] + ([] if self._status is None else [self._status])
+            self._roles = list(keep), new, pooled, fetched
+        own_keep, new, pooled, fetched = self._roles
+        size_of = sizes.buffer_bytes
+        return Layout(
+            own_keep,
+            new,
+            [(n, role, size_of[n]) for n, role in pooled],
+            fetched,
+            sum([_aligned(size_of[n]) for n in fetched]),
+            (tuple(fetched), tuple([sizes.shapes[n] for n in fetched if n != self._status]), sizes.workgroups),
+        )
+
+    def _recording_for(
+        self, sizes: Sizes, layout: Layout, buffers: dict[int, Buffer], staging: Buffer
+    ) -> tuple[Recording, bool]:
+        """Also tells whether an earlier run made it, so that a later one is likely to want it too."""
+        serials = tuple([buffer.serial for buffer in buffers.values()]), layout.key[0]
+        key = (serials, staging.serial, layout.key)
+        recording = self._recordings.get(key)
+        steady = recording is not None
+        if recording is None:
+            if len(self._recordings) >= _KEPT_RECORDINGS:
+                del self._recordings[next(iter(self._recordings))]
+            recording = self._recordings[key] = self._record(sizes, buffers, serials, layout.fetched, staging)
+        self.recording = recording
+        return recording, steady
 
     def _resize(self, symbols: list[int]) -> Sizes:
         plan, values = self.plan, self.plan.formulas.evaluate(symbols)
