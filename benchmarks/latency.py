@@ -119,10 +119,10 @@ def main():
             ratios[binding].append(times[peer] / times[binding])
             line += f" | {binding} {times[binding]:6.2f} ms {ratios[binding][-1]:5.2f}x (error {errors[binding]:.0e})"
         print(line + ("" if result["right"] else " WRONG"), flush=True)
+        if arguments.json:  # after each workload, so that an interrupted run loses little
+            arguments.json.write_text(json.dumps(results, indent=1), encoding="utf-8")
     for binding, values in ratios.items():
         print(f"{binding}: geometric mean {statistics.geometric_mean(values):.2f}x, least {min(values):.2f}x")
-    if arguments.json:
-        arguments.json.write_text(json.dumps(results, indent=1), encoding="utf-8")
     sys.exit(not all(result["right"] for result in results.values()))
 
 
