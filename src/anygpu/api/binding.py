@@ -126,17 +126,16 @@ class IOBinding:
         require(self._outputs, "no output is bound")
         placer, inputs = self._session._placer, self._inputs
         program = None if self._program is None else self._program()
-        shared = True in [value._shares_data for value in self._updated]
+        shared = any(value._shares_data for value in self._updated)
         if program is None or program.placer is not placer or shared:
             program = self._choose_program()
         provider = placer.providers[0]
         self._results = None  # so that the new results can have their memory
         arguments = [inputs[name]._data_for(provider) if name in inputs else None for name in program.names]
-        keep = self._keep
-        results = self._session._execute(program, arguments, options, keep)
+        results = self._session._execute(program, arguments, options, self._keep)
 
         values, owners = [], {id(value._data): value for value in inputs.values()}
-        for (name, (on_device, value)), data, kept in zip(self._outputs.items(), results, keep):
+        for (name, (on_device, value)), data, kept in zip(self._outputs.items(), results, self._keep):
             if value is None or data is not value._data:
                 if data is None or isinstance(data, list):
                     raise InvalidArgument(f"only tensors can be bound, and the output {name!r} is not one: use run")

@@ -32,12 +32,9 @@ class State:
 
     def add(self, values: Sequence[Any]) -> None:
         slots, symbols = self.slots, self.symbols
-        for value in values:
-            if type(value) is list:
-                self.add(value)
-            elif value is not None:
-                slots[len(slots)] = value
-                symbols += value.shape
+        for slot, leaf in enumerate(leaves(values), len(slots)):
+            slots[slot] = leaf
+            symbols += leaf.shape
 
 
 Action = Callable[[State], None]

@@ -26,10 +26,8 @@ def map_leaves(function: Callable[[Any], Any], values: Iterable[Any]) -> list[An
 def structure(values: Iterable[Any]) -> Hashable:
     """All that a trace takes for granted about its data: the nesting, and each tensor's type and rank."""
     return tuple(
-        [
-            structure(value) if type(value) is list else None if value is None else (value.dtype, len(value.shape))
-            for value in values
-        ]
+        structure(value) if isinstance(value, list) else None if value is None else (value.dtype, len(value.shape))
+        for value in values
     )
 
 

@@ -84,4 +84,4 @@ class Formulas:
 
 
 def holds(conditions: Sequence[Condition], values: Sequence[Any]) -> bool:
-    return False not in [RELATIONS[relation](values[step], 0) for step, relation in conditions]
+    return all(RELATIONS[relation](values[step], 0) for step, relation in conditions)

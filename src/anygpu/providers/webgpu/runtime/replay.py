@@ -28,15 +28,13 @@ _KEPT_BIND_GROUPS = _KEPT_RECORDINGS = 4
 Command = tuple[int, Any, Any, int, int]  # a dispatch's number, its pipeline, its bind group, and its grid
 
 
-class Layout(NamedTuple):
-    """Where a run's buffers come from, given its sizes and which outputs stay on the device."""
+class Roles(NamedTuple):
+    """The plan's buffers by what a run does with them, given which outputs stay on the device."""
 
     keep: list[bool]
     new_results: list[int]
-    pooled: list[tuple[int, Hashable, int]]  # a buffer's number, its role in the pool, and its size
-    fetched: list[int]
-    fetched_bytes: int
-    key: tuple[Hashable, ...]  # all that a recording depends on but the buffers; the first part fixes their order
+    pooled: list[tuple[int, Hashable]]  # each with its key in the pool
+    fetched: tuple[int, ...]
 
 
 @dataclass
@@ -48,7 +46,6 @@ class Sizes:
     buffer_bytes: list[int]
     shapes: list[tuple[int, ...]]
     workgroups: tuple[int, ...]
-    layout: Layout | None = None  # the last run's
 
 
 @dataclass
@@ -95,17 +92,18 @@ class Replay:
         self._bind_groups: list[dict[Hashable, Any]] = [{} for _ in plan.dispatches]
         self._bound: tuple[Hashable, list[Any]] = (None, [])
         self._sizes: Sizes | None = None
-        self._roles: tuple[Any, list[int], list[tuple[int, Hashable]], list[int]] = (None, [], [], [])
+        self._roles: Roles | None = None  # the last run's
         self._recordings: dict[Hashable, Recording] = {}
         self.recording: Recording | None = None  # the last run's
 
     def run(self, symbols: list[int], inputs: Mapping[int, TensorData], keep: Sequence[bool]) -> list[TensorData]:
         device, memory, transfers = self.device, self._memory, transfers_of(self.device)
         sizes = self._sizes if self._sizes is not None and self._sizes.symbols == symbols else self._resize(symbols)
-        layout = sizes.layout
-        if layout is None or layout.keep != keep:
-            layout = sizes.layout = self._layout(sizes, keep)
-        if layout.fetched_bytes > self._limits.buffer_bytes:  # too much to fetch at once
+        if self._roles is None or self._roles.keep != keep:
+            self._roles = self._roles_for(keep)
+        roles = self._roles
+        total = sum(_aligned(sizes.buffer_bytes[n]) for n in roles.fetched)
+        if total > self._limits.buffer_bytes:  # too much to fetch at once
             on_device = self.run(symbols, inputs, [True] * len(keep))
             return [result if kept else np.asarray(result) for result, kept in zip(on_device, keep)]
 
@@ -114,26 +112,22 @@ class Replay:
         given: dict[int, Buffer] = {}
         for n, slot in self._inputs:
             data = inputs[slot]
-            if type(data) is GpuArray and data.buffer.device is device:
+            if isinstance(data, GpuArray) and data.buffer.device is device:
                 given[n] = data.buffer
             else:
                 given[n] = memory.pooled(("input", slot), sizes.buffer_bytes[n])
                 transfers.upload(given[n], np.asarray(data))
         for n, slot in self._overwriting:
-            data = inputs[slot]
-            result = results[n] = (
-                data if type(data) is GpuArray and data.buffer.device is device else memory.resident(data)
-            )
+            result = results[n] = memory.resident(inputs[slot])
             given[n] = result.buffer
-        for n in layout.new_results:
+        for n in roles.new_results:
             result = results[n] = memory.array(sizes.shapes[n], self._dtypes[n], sizes.buffer_bytes[n], role=n)
             given[n] = result.buffer
-        for n, role, size in layout.pooled:
-            given[n] = memory.pooled(role, size)
+        for n, key in roles.pooled:
+            given[n] = memory.pooled(key, sizes.buffer_bytes[n])
 
-        total = layout.fetched_bytes
         staging = transfers.readback(total)
-        recording, steady = self._recording_for(sizes, layout, given, staging)
+        recording, steady = self._recording_for(sizes, roles.fetched, given, staging)
         encoded, recording.encoded = recording.encoded, []
         for commands in encoded or self._encode(recording, given):
             device.submit(commands)
@@ -147,45 +141,35 @@ class Replay:
             arrays = [np.empty(shape, dtype) for _, shape, dtype in recording.parts]
         if self._status is not None and (failed := int(arrays.pop())):
             raise InvalidArgument(self.plan.checks[failed - 1])
-        for n, array in zip(layout.fetched, arrays):
+        for n, array in zip(roles.fetched, arrays):
             results[n] = array
         return results
 
-    def _layout(self, sizes: Sizes, keep: Sequence[bool]) -> Layout:
-        if self._roles[0] != keep:
-            outputs, buffers = self.plan.outputs, self.plan.buffers
-            new = [n for n, kept in enumerate(keep) if kept and outputs[n].overwrites is None]
-            others = {*new, *dict(self._overwriting)}
-            pooled: list[tuple[int, Hashable]] = [
-                (n, (buffer.kind, buffer.index))
-                for n, buffer in enumerate(buffers)
-                if buffer.kind not in ("weight", "input") and n not in others
-            ]
-            fetched = [n for n, kept in enumerate(keep) if not kept] + ([] if self._status is None else [self._status])
-            self._roles = list(keep), new, pooled, fetched
-        own_keep, new, pooled, fetched = self._roles
-        size_of = sizes.buffer_bytes
-        return Layout(
-            own_keep,
-            new,
-            [(n, role, size_of[n]) for n, role in pooled],
-            fetched,
-            sum([_aligned(size_of[n]) for n in fetched]),
-            (tuple(fetched), tuple([sizes.shapes[n] for n in fetched if n != self._status]), sizes.workgroups),
-        )
+    def _roles_for(self, keep: Sequence[bool]) -> Roles:
+        new = [n for n, kept in enumerate(keep) if kept and self.plan.outputs[n].overwrites is None]
+        results = {*new, *dict(self._overwriting)}
+        pooled: list[tuple[int, Hashable]] = [
+            (n, (buffer.kind, buffer.index))
+            for n, buffer in enumerate(self.plan.buffers)
+            if buffer.kind not in ("weight", "input") and n not in results
+        ]
+        fetched = [n for n, kept in enumerate(keep) if not kept] + ([] if self._status is None else [self._status])
+        return Roles(list(keep), new, pooled, tuple(fetched))
 
     def _recording_for(
-        self, sizes: Sizes, layout: Layout, buffers: dict[int, Buffer], staging: Buffer
+        self, sizes: Sizes, fetched: tuple[int, ...], buffers: dict[int, Buffer], staging: Buffer
     ) -> tuple[Recording, bool]:
         """Also tells whether an earlier run made it, so that a later one is likely to want it too."""
-        serials = tuple([buffer.serial for buffer in buffers.values()]), layout.key[0]
-        key = (serials, staging.serial, layout.key)
+        # The order of `buffers` follows from which ones are fetched.
+        serials = tuple([buffer.serial for buffer in buffers.values()]), fetched
+        shapes = tuple(sizes.shapes[n] for n in fetched if n != self._status)
+        key = (serials, staging.serial, shapes, sizes.workgroups)
         recording = self._recordings.get(key)
         steady = recording is not None
         if recording is None:
             if len(self._recordings) >= _KEPT_RECORDINGS:
                 del self._recordings[next(iter(self._recordings))]
-            recording = self._recordings[key] = self._record(sizes, buffers, serials, layout.fetched, staging)
+            recording = self._recordings[key] = self._record(sizes, buffers, serials, fetched, staging)
         self.recording = recording
         return recording, steady
 
@@ -214,7 +198,7 @@ class Replay:
         sizes: Sizes,
         buffers: dict[int, Buffer],
         serials: Hashable,
-        fetched: list[int],
+        fetched: Sequence[int],
         staging: Buffer,
     ) -> Recording:
         if self._bound[0] != serials:
