@@ -36,6 +36,8 @@ class _Handler(SimpleHTTPRequestHandler):
     def end_headers(self):
         self.server.fetched.append(self.path)
         self.send_header("Content-Security-Policy", self.server.policy)
+        # Last-Modified counts whole seconds, so a file that a test rewrites quickly would look unchanged.
+        self.send_header("Cache-Control", "no-store")
         super().end_headers()
 
     def log_message(self, *_):
