@@ -5,9 +5,9 @@ from __future__ import annotations
 import argparse
 import statistics
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from anygpu.api.providers import WEBGPU
 from anygpu.api.session import InferenceSession
@@ -17,6 +17,7 @@ from anygpu.cli.sessions import add_model_argument, assignment, model_path
 from anygpu.errors import require
 
 if TYPE_CHECKING:
+    from anygpu.engine.program import Program
     from anygpu.providers.webgpu.compiler.plan import Dispatch
     from anygpu.providers.webgpu.provider import WebGpuProvider
 
@@ -41,29 +42,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 class _Trial:
-    """A session with given choices in place of the stored ones."""
+    """The session with given choices in place of the stored ones. All trials share its weights and scratch buffers."""
 
-    def __init__(self, arguments: argparse.Namespace, choices: Mapping[str, str]) -> None:
-        self._session = InferenceSession(model_path(arguments.model), providers=[(WEBGPU, dict(arguments.option))])
-        self.provider: WebGpuProvider = self._session._placer.providers[0]  # type: ignore[assignment]
-        self.provider.target = replace(self.provider.target, tuned=choices)
-        self._feed = make_feed(self._session, arguments)
-        with blaming_invention(self._feed, arguments):
-            self.seconds()
+    def __init__(self, session: InferenceSession, feed: Mapping[str, Any], choices: Mapping[str, str]) -> None:
+        self._session, self._feed = session, feed
+        self._programs: dict[Hashable, Program] = {}
+        self.provider: WebGpuProvider = session._placer.providers[0]  # type: ignore[assignment]
+        self.target = replace(self.provider.target, tuned=choices, offered={})
+        self.seconds()
 
     def seconds(self) -> float:
+        self._session._programs, self.provider.target = self._programs, self.target
         start = time.perf_counter()
         self._session.run(None, self._feed)
         return time.perf_counter() - start
 
     def profile(self) -> Profile:
-        runs: list[list[tuple[Dispatch, float]]] = []
-        for _ in range(_PROFILED_RUNS):
-            runs.append([])
-            self.provider.on_timed = runs[-1].extend
-            self.seconds()
+        timed: list[tuple[Dispatch, float]] = []
+        self.provider.on_timed = timed.extend
+        self.seconds()
         self.provider.on_timed = None
-        return [(set(same[0][0].nodes), min(seconds for _, seconds in same)) for same in zip(*runs)]
+        return [(set(dispatch.nodes), seconds) for dispatch, seconds in timed]
+
+
+def _profiles(trials: Sequence[_Trial]) -> list[Profile]:
+    """Each dispatch's best time. The trials take turns, so that a change of the GPU's clock meets all alike."""
+    turns = [[trial.profile() for trial in trials] for _ in range(_PROFILED_RUNS)]
+    return [[min(same, key=lambda timed: timed[1]) for same in zip(*runs)] for runs in zip(*turns)]
 
 
 def _median_seconds(trials: Sequence[_Trial], duration: float) -> list[float]:
@@ -87,24 +92,28 @@ def main(arguments: argparse.Namespace) -> None:
     from anygpu.providers.webgpu import tuning
 
     require(arguments.candidates >= 2, "--candidates must be at least 2")
-    with progress("Compiling the candidates"):
-        default = _Trial(arguments, {})
-        offers = default.provider.target.offered
-        # Round n gives every kernel its n-th candidate, so one compilation tries a candidate of each.
-        rounds = [
-            {name: offer.candidates[min(number, len(offer.candidates) - 1)] for name, offer in offers.items()}
-            for number in range(min(arguments.candidates, max((len(o.candidates) for o in offers.values()), default=1)))
-        ]
-    profiles = []
-    for number, choices in enumerate(rounds):
-        with progress(f"Timing candidate {number + 1} of {len(rounds)}"):
-            trial = _Trial(arguments, choices) if number else default
-            _median_seconds([trial], _WARM_UP_SECONDS)
-            profiles.append(trial.profile())
+    with progress("Compiling the model"):
+        session = InferenceSession(model_path(arguments.model), providers=[(WEBGPU, dict(arguments.option))])
+        feed = make_feed(session, arguments)
+        with blaming_invention(feed, arguments):
+            default = _Trial(session, feed, {})
+    offers = default.target.offered
+    # Round n gives every kernel its n-th candidate, so one compilation tries a candidate of each.
+    rounds = [
+        {name: offer.candidates[min(number, len(offer.candidates) - 1)] for name, offer in offers.items()}
+        for number in range(min(arguments.candidates, max((len(o.candidates) for o in offers.values()), default=1)))
+    ]
+    trials = [default]
+    for number, choices in enumerate(rounds[1:], 2):
+        with progress(f"Compiling candidate {number} of {len(rounds)}"):
+            trials.append(_Trial(session, feed, choices))
+    with progress("Timing the candidates"):
+        _median_seconds(trials, _WARM_UP_SECONDS)
+        profiles = _profiles(trials)
     winners = {name: rounds[_fastest_round(offer.nodes, profiles)][name] for name, offer in offers.items()}
     changed = {name: choice for name, choice in winners.items() if choice != rounds[0][name]}
     with progress("Comparing the whole model"):
-        trials = [default, _Trial(arguments, changed)]
+        trials = [default, _Trial(session, feed, changed)]
         _median_seconds(trials, _WARM_UP_SECONDS)
         before, after = _median_seconds(trials, _COMPARISON_SECONDS)
     if not changed or after * _LEAST_GAIN > before:
