@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from benchmarks.latency import median_times
-from benchmarks.workloads import WORKLOADS, build, in_precision
+from benchmarks.workloads import MAIN, build, in_precision
 
 
 def runners_for(model, inputs):
@@ -47,7 +47,7 @@ def main():
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
 
     results = {}
-    for name, workload in WORKLOADS.items():
+    for name, workload in MAIN.items():
         model, inputs = in_precision(workload, *build(workload))
         feeds = {name: x.numpy() for name, x in inputs.items()}
         results[name] = times = median_times(runners_for(model.cuda(), inputs), feeds, 0.45)

@@ -22,7 +22,7 @@ from benchmarks.runners import (
     peer_runner,
     relative_error,
 )
-from benchmarks.workloads import WORKLOADS, load
+from benchmarks.workloads import WORKLOADS, add_selection, load, selected
 
 _ROUNDS = 3
 _WARM_UP_SECONDS = 0.5  # an idle card takes this long to reach its full clock
@@ -102,7 +102,7 @@ def measured(folder, names, bindings, seconds, together):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    add_selection(parser)
     parser.add_argument("--bindings", nargs="+", choices=BINDINGS, default=BINDINGS)
     parser.add_argument("--seconds", type=float, default=0.6, help="to time each runner for")
     parser.add_argument("--together", type=int, default=1, help="how many workloads compile at once")
@@ -111,7 +111,7 @@ def main():
 
     results, ratios = {}, {binding: [] for binding in arguments.bindings}
     settings = (arguments.bindings, arguments.seconds, arguments.together)
-    for name, result in measured(arguments.folder, arguments.only, *settings):
+    for name, result in measured(arguments.folder, selected(arguments), *settings):
         results[name] = result
         times, errors, peer = result["ms"], result["errors"], result["peer"]
         line = f"{name:20} ONNX Runtime {times[peer]:6.2f} ms ({peer:7}, error {errors[peer]:.0e})"

@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.runners import BINDINGS, anygpu_runner, peer_library, peer_runner, relative_error
-from benchmarks.workloads import WORKLOADS, load
+from benchmarks.workloads import add_selection, load, selected
 
 LENGTHS = "minilm-b1-dynamic"
 PEER = "peer"
@@ -53,12 +53,12 @@ def cold_run(folder, name, runtime):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--only", nargs="+", choices=[*WORKLOADS, LENGTHS], default=[*WORKLOADS, LENGTHS])
+    add_selection(parser, [LENGTHS])
     parser.add_argument("--json", type=Path, help="write all figures here")
     arguments = parser.parse_args()
 
     results, agree = {}, True
-    for name in arguments.only:
+    for name in selected(arguments) + [LENGTHS] * (arguments.set == "main" and not arguments.only):
         theirs, expected = cold_run(arguments.folder, name, PEER)
         results[name] = {PEER: theirs}
         line = f"{name:20} ONNX Runtime {theirs:5.2f} s"

@@ -1,4 +1,4 @@
-"""The twelve workloads: torchvision and transformers architectures with seeded weights, so nothing is downloaded.
+"""The workloads: torchvision and transformers architectures with seeded weights, so nothing is downloaded.
 
 `python -m benchmarks.workloads FOLDER` exports them. Each gives NAME.onnx, and NAME.npz with its input and PyTorch's
 f32 result.
@@ -19,43 +19,77 @@ class Workload(NamedTuple):
     architecture: str
     batch: int
     half: bool = False
+    tokens: int = 128
 
     @property
     def name(self):
         return f"{self.architecture}{'-f16' * self.half}-b{self.batch}"
 
 
-WORKLOADS = {
-    workload.name: workload
-    for workload in [
-        Workload("resnet50", 1),
-        Workload("resnet50", 32),
-        Workload("mobilenet_v2", 1),
-        Workload("efficientnet_b0", 1),
-        Workload("minilm", 1),
-        Workload("minilm", 32),
-        Workload("bert", 1),
-        Workload("bert", 32),
-        Workload("vit", 1),
-        Workload("whisper_encoder", 1),
-        Workload("resnet50", 32, half=True),
-        Workload("bert", 32, half=True),
-    ]
-}
-TOKENS = 128
+def _by_name(*workloads):
+    return {workload.name: workload for workload in workloads}
+
+
+MAIN = _by_name(
+    Workload("resnet50", 1),
+    Workload("resnet50", 32),
+    Workload("mobilenet_v2", 1),
+    Workload("efficientnet_b0", 1),
+    Workload("minilm", 1),
+    Workload("minilm", 32),
+    Workload("bert", 1),
+    Workload("bert", 32),
+    Workload("vit", 1),
+    Workload("whisper_encoder", 1),
+    Workload("resnet50", 32, half=True),
+    Workload("bert", 32, half=True),
+)
+# Other architectures and sizes, which show whether the speed carries over.
+FURTHER = _by_name(
+    Workload("convnext_tiny", 8),
+    Workload("deeplabv3_resnet50", 1),
+    Workload("densenet121", 1),
+    Workload("googlenet", 4),
+    Workload("mobilenet_v3_large", 16),
+    Workload("regnet_y_800mf", 1),
+    Workload("resnext50_32x4d", 8),
+    Workload("shufflenet_v2_x1_0", 1),
+    Workload("swin_t", 1),
+    Workload("vgg16", 1),
+    Workload("gpt2", 1, tokens=512),
+    Workload("wav2vec2", 1),
+)
+SETS = {"main": MAIN, "further": FURTHER}
+WORKLOADS = MAIN | FURTHER
+
+
+def add_selection(parser, more=()):
+    parser.add_argument("--set", choices=SETS, default="main")
+    parser.add_argument("--only", nargs="+", choices=[*WORKLOADS, *more], metavar="NAME", help="in place of a set")
+
+
+def selected(arguments):
+    return arguments.only or list(SETS[arguments.set])
 
 
 def _cnn(architecture):
     import torch
     import torchvision
 
-    model = getattr(torchvision.models, architecture)()
+    options = {"aux_logits": False, "init_weights": False} if architecture == "googlenet" else {}
+    if segments := architecture.startswith("deeplab"):
+        options = {"weights_backbone": None}
+    model = torchvision.models.get_model(architecture, **options)
+    if segments:
+        model.register_forward_hook(lambda module, inputs, results: results["out"])
     # With the initial statistics the activations vanish, and errors with them.
     for layer in model.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
             layer.momentum = 1.0
             torch.nn.init.uniform_(layer.weight, 0.2, 0.6)
             torch.nn.init.uniform_(layer.bias, 0.0, 0.5)
+        if hasattr(layer, "layer_scale"):
+            torch.nn.init.uniform_(layer.layer_scale, 0.2, 0.6)
     with torch.no_grad():
         model.train()(torch.randn(4, 3, 224, 224))
     return model
@@ -82,9 +116,16 @@ def build(workload):
         small = {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}
         config = transformers.BertConfig(**(small if architecture == "minilm" else {}), **eager)
         model = HiddenStates(transformers.BertModel(config, add_pooling_layer=False))
-        mask = torch.ones(batch, TOKENS, dtype=torch.int64)
+        mask = torch.ones(batch, workload.tokens, dtype=torch.int64)
         mask[:, -9:] = 0
-        inputs = {"input_ids": torch.randint(config.vocab_size, (batch, TOKENS)), "attention_mask": mask}
+        inputs = {"input_ids": torch.randint(config.vocab_size, (batch, workload.tokens)), "attention_mask": mask}
+    elif architecture == "gpt2":
+        config = transformers.GPT2Config(use_cache=False)
+        model = HiddenStates(transformers.GPT2Model(config))
+        inputs = {"input_ids": torch.randint(config.vocab_size, (batch, workload.tokens))}
+    elif architecture == "wav2vec2":
+        model = HiddenStates(transformers.Wav2Vec2Model(transformers.Wav2Vec2Config()))
+        inputs = {"samples": torch.randn(batch, 80000)}
     elif architecture == "vit":
         model = HiddenStates(transformers.ViTModel(transformers.ViTConfig(**eager), add_pooling_layer=False))
     elif architecture == "whisper_encoder":
@@ -139,11 +180,14 @@ def load(folder, name):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    folder = parser.parse_args().folder
+    add_selection(parser)
+    arguments = parser.parse_args()
+    folder, names = arguments.folder, selected(arguments)
     folder.mkdir(parents=True, exist_ok=True)
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
-        jobs = [pool.submit(export, workload, folder) for workload in WORKLOADS.values()]
-        jobs.append(pool.submit(export, WORKLOADS["minilm-b1"], folder, dynamic_length=True))
+        jobs = [pool.submit(export, WORKLOADS[name], folder) for name in names]
+        if "minilm-b1" in names:
+            jobs.append(pool.submit(export, WORKLOADS["minilm-b1"], folder, dynamic_length=True))
         for job in jobs:
             job.result()
 
