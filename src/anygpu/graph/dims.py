@@ -161,6 +161,8 @@ def estimate(dim: Dim) -> int:
 
 
 def same(a: Dim, b: Dim) -> bool:
+    if type(a) is int and type(b) is int:  # most calls, of a hundred thousand for a model
+        return a == b
     return a is b or key(a) == key(b)
 
 

@@ -30,6 +30,7 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
     auto_reload=False,
+    optimized=False,  # folding constants takes longer than rendering ever does
 )
 
 
