@@ -49,12 +49,12 @@ FURTHER = _by_name(
     Workload("convnext_tiny", 8),
     Workload("deeplabv3_resnet50", 1),
     Workload("densenet121", 1),
-    Workload("googlenet", 4),
     Workload("mobilenet_v3_large", 16),
     Workload("regnet_y_800mf", 1),
     Workload("resnext50_32x4d", 8),
     Workload("shufflenet_v2_x1_0", 1),
     Workload("swin_t", 1),
+    Workload("unet", 1),
     Workload("vgg16", 1),
     Workload("gpt2", 1, tokens=512),
     Workload("wav2vec2", 1),
@@ -76,10 +76,8 @@ def _cnn(architecture):
     import torch
     import torchvision
 
-    options = {"aux_logits": False, "init_weights": False} if architecture == "googlenet" else {}
-    if segments := architecture.startswith("deeplab"):
-        options = {"weights_backbone": None}
-    model = torchvision.models.get_model(architecture, **options)
+    segments = architecture.startswith("deeplab")
+    model = torchvision.models.get_model(architecture, **({"weights_backbone": None} if segments else {}))
     if segments:
         model.register_forward_hook(lambda module, inputs, results: results["out"])
     # With the initial statistics the activations vanish, and errors with them.
@@ -92,6 +90,35 @@ def _cnn(architecture):
             torch.nn.init.uniform_(layer.layer_scale, 0.2, 0.6)
     with torch.no_grad():
         model.train()(torch.randn(4, 3, 224, 224))
+    return model
+
+
+def _unet():
+    """As in diffusion models: group norms, SiLU, nearest upsampling, and concatenated skips."""
+    import torch
+    from torch import nn
+
+    def stage(inputs, outputs):
+        return nn.Sequential(nn.GroupNorm(32, inputs), nn.SiLU(), nn.Conv2d(inputs, outputs, 3, padding=1))
+
+    class Level(nn.Module):
+        def __init__(self, width, *deeper):
+            super().__init__()
+            self.before = nn.Sequential(stage(width, width), stage(width, width))
+            self.after = stage(2 * width, width) if deeper else None
+            if deeper:
+                down, up = nn.Conv2d(width, deeper[0], 3, 2, 1), nn.Conv2d(deeper[0], width, 3, padding=1)
+                self.inner = nn.Sequential(down, Level(*deeper), nn.Upsample(scale_factor=2), up)
+
+        def forward(self, x):
+            x = x + self.before(x)
+            return x + self.after(torch.cat([x, self.inner(x)], 1)) if self.after else x
+
+    model = nn.Sequential(nn.Conv2d(3, 128, 3, padding=1), Level(128, 256, 384, 512), stage(128, 3))
+    for layer in model.modules():
+        if isinstance(layer, nn.GroupNorm):
+            nn.init.uniform_(layer.weight, 0.5, 1.5)
+            nn.init.uniform_(layer.bias, -0.5, 0.5)
     return model
 
 
@@ -131,6 +158,8 @@ def build(workload):
     elif architecture == "whisper_encoder":
         model = HiddenStates(WhisperEncoder(transformers.WhisperConfig(**eager)))
         inputs = {"features": torch.randn(batch, 80, 3000)}
+    elif architecture == "unet":
+        model = _unet()
     else:
         model = _cnn(architecture)
     with torch.no_grad():  # an exporter drops biases that are all zero, which trained models do not have

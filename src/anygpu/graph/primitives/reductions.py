@@ -108,10 +108,12 @@ class Normalize(Primitive):
     center: bool = True
 
     def expand(self, *inputs: Tensor) -> Tensor:
-        x = inputs[0].cast(accumulator(inputs[0].dtype))
+        x = deviation = inputs[0].cast(accumulator(inputs[0].dtype))
         if self.center:
-            x = x - x.reduce("mean", self.axes)
-        return (x / ((x * x).reduce("mean", self.axes) + self.epsilon).apply("sqrt")).cast(inputs[0].dtype)
+            mean = x.reduce("mean", self.axes)
+            x, deviation = x - mean, mean - x  # two nodes with one reader each, so that neither has to be stored
+        variance = (deviation * deviation).reduce("mean", self.axes)
+        return (x / (variance + self.epsilon).apply("sqrt")).cast(inputs[0].dtype)
 
 
 @dataclass(frozen=True, eq=False)

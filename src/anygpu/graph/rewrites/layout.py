@@ -3,15 +3,15 @@ it until it cancels against the next convolution's first. Permutes then remain o
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from anygpu.graph.dims import same
-from anygpu.graph.graph import Graph
+from anygpu.graph.dims import divisible, product, same, same_shape
+from anygpu.graph.graph import Graph, absorb_origins
 from anygpu.graph.primitives.base import Primitive
 from anygpu.graph.primitives.elementwise import Cast, Elementwise
-from anygpu.graph.primitives.movement import Broadcast, Concat, Pad, Permute, Slice
+from anygpu.graph.primitives.movement import Broadcast, Concat, Pad, Permute, Reshape, Slice
 from anygpu.graph.primitives.products import Conv, ConvTranspose, channels_first_order, channels_last_order
 from anygpu.graph.primitives.quantized import IntegerConv
 from anygpu.graph.primitives.reductions import BatchNorm, Normalize, Reduce, Softmax
@@ -56,8 +56,38 @@ def _starts_channels_last(tensor: Tensor) -> bool:
     return isinstance(op, BatchNorm) and op.axis == 1 and tensor.rank == 4
 
 
+def _group_norm(result: Tensor, sunk: Container[Tensor]) -> Tensor | None:
+    """`result` in channels-last, if it is a group norm of a sunk tensor: a reshape to [N, groups, rest], steps that
+    treat the rest alike, and the reshape back."""
+    if not isinstance(result.op, Reshape) or result.inputs[0].rank != 3:
+        return None
+    steps, tensor = [], result.inputs[0]
+    (batch, groups, _), channels = tensor.shape, result.shape[1]
+    while isinstance(tensor.op, Elementwise | Cast) or (isinstance(tensor.op, Normalize) and tensor.op.axes == (2,)):
+        varying = [x for x in tensor.inputs if not same(x.with_rank(3).shape[2], 1)]
+        if len(varying) != 1 or not same_shape(varying[0].shape, tensor.shape):
+            return None
+        steps.append((tensor, tensor := varying[0]))
+    if (
+        not isinstance(tensor.op, Reshape)
+        or (x := tensor.inputs[0]) not in sunk
+        or not same_shape(x.shape, result.shape)
+    ):
+        return None
+    if not same(batch, x.shape[0]) or not divisible(channels, groups):
+        return None
+    absorb_origins(result, [x, *(operand for step, main in steps for operand in step.inputs if operand is not main)])
+    moved = x.permute(channels_last_order(x.rank))
+    grouped = moved.reshape([batch, product(x.shape[2:]), groups, channels // groups])
+    for step, main in reversed(steps):
+        op = replace(step.op, axes=(1, 3)) if isinstance(step.op, Normalize) else step.op
+        grouped = node(op, *(grouped if y is main else y.with_rank(3).unsqueeze(1) for y in step.inputs))
+    return grouped.reshape(moved.shape)
+
+
 def to_channels_last(graph: Graph) -> Graph:
-    sunk: set[Tensor] = set()  # the permutes of this pass; the model's own stay where they are
+    sunk: set[Tensor] = set()  # the permutes to channels-first that are on their way down
+    convolves = any(isinstance(tensor.op, Conv | ConvTranspose | IntegerConv) for tensor in graph.nodes)
 
     def rule(tensor: Tensor, _: Tensor) -> Tensor | None:
         op, rank = tensor.op, tensor.rank
@@ -68,6 +98,12 @@ def to_channels_last(graph: Graph) -> Graph:
             if op.channels_last:
                 return None
             moved = tensor.inputs[0].permute(order).then(replace(op, channels_last=True), *tensor.inputs[1:])
+        elif isinstance(op, Permute):
+            if convolves and op.axes == channels_first_order(rank):  # the model's own, as after ConvNeXt's MLP
+                sunk.add(tensor)
+            return None
+        elif (normalized := _group_norm(tensor, sunk)) is not None:
+            moved = normalized
         elif any(source in sunk for source in tensor.inputs) or _starts_channels_last(tensor):
             if (permuted_op := _on_permuted(op, order)) is None:
                 return None

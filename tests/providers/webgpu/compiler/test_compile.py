@@ -14,6 +14,11 @@ CONSTANTS = {name: np.float32(value) for name, value in NUMBERS.items()} | {
     "filter": normal(8, 8, 3, 3) / 8,
     "depthwise": normal(8, 1, 3, 3),
     "last": ints(-1),
+    "mix": normal(8, 8) / 3,
+    "pointwise": normal(8, 8, 1, 1) / 3,
+    "in_groups": ints(0, 2, -1),
+    "group_scale": normal(2),
+    "channel_scale": normal(8, 1, 1),
     "scales": np.float32([1, 1, 2, 2]),
 }
 PADS = {"pads": [1, 1, 1, 1]}
@@ -45,7 +50,35 @@ RESIDUAL_BLOCK = [
     ("Resize", "e  scales", "f"),
     ("Conv", "f filter", "y", PADS),
 ]
+GROUP_NORM = [
+    ("Conv", "x filter", "a", PADS),
+    ("Reshape", "a in_groups", "b"),
+    ("InstanceNormalization", "b group_scale group_scale", "c"),
+    ("Shape", "a", "shape"),
+    ("Reshape", "c shape", "d"),
+    ("Mul", "d channel_scale", "e"),
+    ("Conv", "e filter", "y", PADS),
+]
+CHANNEL_MIXING = [
+    ("Conv", "x filter", "a", PADS),
+    ("Transpose", "a", "b", {"perm": [0, 2, 3, 1]}),
+    ("MatMul", "b mix", "c"),
+    ("Transpose", "c", "d", {"perm": [0, 3, 1, 2]}),
+    ("Mul", "d channel_scale", "e"),
+    ("Conv", "e filter", "y", PADS),
+]
+SQUEEZE_AND_EXCITE = [
+    ("Conv", "x filter", "a", PADS),
+    ("GlobalAveragePool", "a", "b"),
+    ("Conv", "b pointwise", "c"),
+    ("Sigmoid", "c", "gate"),
+    ("Mul", "a gate", "d"),
+    ("Conv", "d pointwise", "y"),
+]
 LAYERS = {
+    "group norm": (GROUP_NORM, (2, 8, 6, 5), ["matmul", "norm", "matmul"]),
+    "channel mixing": (CHANNEL_MIXING, (2, 8, 6, 5), ["matmul"] * 3),
+    "squeeze and excite": (SQUEEZE_AND_EXCITE, (2, 8, 6, 7), ["matmul", "reduce", "matmul", "matmul"]),
     "chain": ([("Mul", "x v", "a"), ("Tanh", "a", "b"), ("Transpose", "b", "c"), ("Relu", "c", "y")], (3, 48), ["map"]),
     "layer norm": (LAYER_NORM, (2, 5, 48), ["norm"]),
     "gelu": (GELU_LAYER, (2, 5, 48), ["matmul"]),
@@ -79,8 +112,9 @@ def test_gelu_is_recognised():
     assert "f32_erf(" not in shader.source
 
 
-def test_tensors_between_convolutions_are_channels_last():
-    plan = plan_of(*model_of(RESIDUAL_BLOCK, (1, 8, 6, 6)))
+@pytest.mark.parametrize("name", ["residual", "group norm", "channel mixing"])
+def test_tensors_between_convolutions_are_channels_last(name):
+    plan = plan_of(*model_of(*LAYERS[name][:2]))
     # Only a tensor whose channels are innermost is written four channels at a time.
     assert all("result_set4(" in plan.shaders[dispatch.shader].source for dispatch in plan.dispatches[:-1])
 

@@ -1,6 +1,5 @@
 """The convolution kernels, against their plain twins and ONNX Runtime."""
 
-from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -36,10 +35,7 @@ def convolution(x, w, *, dynamic=False, **attributes):
 
 
 def run(model, feeds, compute_units=None, **options):
-    session = open_session(model, WEBGPU, **options)
-    if compute_units is not None:  # a device so small that these tensors count as large
-        provider = session._placer.providers[0]
-        provider.target = replace(provider.target, compute_units=compute_units)
+    session = open_session(model, WEBGPU, compute_units=compute_units, **options)
     return session.run(None, feeds), " ".join(labels_of(session))
 
 

@@ -87,7 +87,9 @@ def _epilogue_candidates(graph: Graph) -> set[Tensor]:
     found: set[Tensor] = set()
 
     def keeps_elements(user: Tensor | None) -> bool:
-        return user is not None and isinstance(user.op, Elementwise | Cast | Reshape | Permute)
+        if user is not None and isinstance(user.op, Reshape | Permute):
+            return all(map(keeps_elements, graph.users[user]))
+        return user is not None and isinstance(user.op, Elementwise | Cast)
 
     for tensor in graph.nodes:
         if _is_kernel(tensor):

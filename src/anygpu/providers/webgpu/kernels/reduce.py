@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from anygpu.graph import dims
@@ -16,8 +17,9 @@ from anygpu.providers.webgpu.compiler.registry import builds, lowers
 from anygpu.providers.webgpu.compiler.target import Target
 
 MOST_UNROLLED = 32
-# With more elements than this for each result, and too few results to fill the device, a first round makes more.
-_LONG = 16384
+# Elements for each result from which two rounds pay: along rows, and down the columns of a large tensor.
+_LONG, _TALL = 16384, 1024
+MUCH = 2048  # elements for each compute unit, from which memory traffic costs more than a dispatch
 _CHUNKS = 256
 
 
@@ -47,18 +49,38 @@ def lower_reduce(op: Reduce, y: Tensor, target: Target) -> Tensor | None:
         return None
     if x.dtype == BOOL:  # workgroup memory holds no bools, whose layout there is up to the driver
         return x.cast(UINT32).then(op).cast(BOOL)
-    before = [axis for axis in range(op.axes[-1]) if axis not in op.axes]
-    outer, inner = product(x.shape[axis] for axis in before), product(x.shape[op.axes[-1] + 1 :])
-    x = x.permute([*before, *op.axes, *range(op.axes[-1] + 1, x.rank)]).reshape([outer, depth, inner])
-    if estimate(depth) <= _LONG or estimate(y.size) >= 64 * target.compute_units:
-        return x.then(ReduceMiddle(op.function)).reshape(y.shape)
-    function = "sum" if op.function == "mean" else op.function
+    # Too few results to fill the device: a first round makes more. Columns need that sooner, or each
+    # workgroup would read a sliver of every cache line.
+    kept = [axis for axis in range(x.rank) if axis not in op.axes and not same(x.shape[axis], 1)]
+    above = [axis for axis in op.axes if kept and axis < kept[-1]]
+    tall = (
+        estimate(product(x.shape[axis] for axis in above)) >= _TALL and estimate(x.size) > MUCH * target.compute_units
+    )
+    if estimate(y.size) < 64 * target.compute_units and (tall or estimate(depth) > _LONG):
+        return _in_two_rounds(op, y, above if tall else op.axes)
+    return _around(x, op.axes).then(ReduceMiddle(op.function)).reshape(y.shape)
+
+
+def _around(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """x as [outer, the axes, inner]."""
+    before, after = [axis for axis in range(axes[-1]) if axis not in axes], range(axes[-1] + 1, x.rank)
+    return x.permute([*before, *axes, *after]).reshape(
+        product(x.shape[a] for a in part) for part in (before, axes, after)
+    )
+
+
+def _in_two_rounds(op: Reduce, y: Tensor, first_axes: Sequence[int]) -> Tensor:
+    """The first round leaves `_CHUNKS` of the first axes. The second takes those together with the later axes."""
+    x, function, later = y.inputs[0], "sum" if op.function == "mean" else op.function, first_axes[-1] + 1
+    flat = _around(x, first_axes).cast(accumulator(x.dtype))
+    outer, depth, inner = flat.shape
     span = ceil_div(depth, 4 * _CHUNKS) * 4
-    x = x.cast(accumulator(x.dtype))
-    x = x.pad([0, 0, 0], [0, dims.maximum(span * _CHUNKS - depth, 0), 0], identity(function, x.dtype))
-    chunks = x.slice(1, 0, span * _CHUNKS).reshape([outer * _CHUNKS, span, inner]).then(ReduceMiddle(function))
-    total = chunks.reshape([outer, _CHUNKS, inner]).then(ReduceMiddle(function))
-    return (total / depth if op.function == "mean" else total).cast(y.dtype).reshape(y.shape)
+    flat = flat.pad([0, 0, 0], [0, dims.maximum(span * _CHUNKS - depth, 0), 0], identity(function, flat.dtype))
+    chunks = flat.slice(1, 0, span * _CHUNKS).reshape([outer * _CHUNKS, span, inner]).then(ReduceMiddle(function))
+    remaining = [1, *(axis - later + 2 for axis in op.axes if axis >= later)]
+    total = _around(chunks.reshape([outer, _CHUNKS, *x.shape[later:]]), remaining).then(ReduceMiddle(function))
+    count = product(x.shape[axis] for axis in op.axes)
+    return (total / count if op.function == "mean" else total).cast(y.dtype).reshape(y.shape)
 
 
 @builds(ReduceMiddle, operands="computed")
