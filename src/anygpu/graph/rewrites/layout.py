@@ -85,11 +85,22 @@ def _group_norm(result: Tensor, sunk: Container[Tensor]) -> Tensor | None:
     return grouped.reshape(moved.shape)
 
 
+def _leading_to_convolutions(graph: Graph) -> set[Tensor]:
+    """The tensors from which a permute would sink into a convolution, and cancel there."""
+    found: set[Tensor] = set()
+    for tensor in reversed(graph.nodes):
+        if isinstance(tensor.op, Conv | ConvTranspose | IntegerConv):
+            found.add(tensor.inputs[0])
+        elif tensor in found and _on_permuted(tensor.op, channels_last_order(tensor.rank)) is not None:
+            found.update(x for x in tensor.inputs if x.rank == tensor.rank)
+    return found
+
+
 def to_channels_last(graph: Graph) -> Graph:
     sunk: set[Tensor] = set()  # the permutes to channels-first that are on their way down
-    convolves = any(isinstance(tensor.op, Conv | ConvTranspose | IntegerConv) for tensor in graph.nodes)
+    before_convolutions = _leading_to_convolutions(graph)
 
-    def rule(tensor: Tensor, _: Tensor) -> Tensor | None:
+    def rule(tensor: Tensor, old: Tensor) -> Tensor | None:
         op, rank = tensor.op, tensor.rank
         if rank < 3:
             return None
@@ -99,8 +110,8 @@ def to_channels_last(graph: Graph) -> Graph:
                 return None
             moved = tensor.inputs[0].permute(order).then(replace(op, channels_last=True), *tensor.inputs[1:])
         elif isinstance(op, Permute):
-            if convolves and op.axes == channels_first_order(rank):  # the model's own, as after ConvNeXt's MLP
-                sunk.add(tensor)
+            if old in before_convolutions and op.axes == channels_first_order(rank):
+                sunk.add(tensor)  # the model's own, as after ConvNeXt's MLP
             return None
         elif (normalized := _group_norm(tensor, sunk)) is not None:
             moved = normalized

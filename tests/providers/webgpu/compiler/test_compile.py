@@ -17,6 +17,7 @@ CONSTANTS = {name: np.float32(value) for name, value in NUMBERS.items()} | {
     "mix": normal(8, 8) / 3,
     "pointwise": normal(8, 8, 1, 1) / 3,
     "in_groups": ints(0, 2, -1),
+    "as_tokens": ints(0, 8, -1),
     "group_scale": normal(2),
     "channel_scale": normal(8, 1, 1),
     "scales": np.float32([1, 1, 2, 2]),
@@ -75,7 +76,15 @@ SQUEEZE_AND_EXCITE = [
     ("Mul", "a gate", "d"),
     ("Conv", "d pointwise", "y"),
 ]
+PATCH_TOKENS = [
+    ("Conv", "x filter", "a", PADS),
+    ("Reshape", "a as_tokens", "b"),
+    ("Transpose", "b", "c", {"perm": [0, 2, 1]}),
+    ("Tanh", "c", "d"),
+    ("MatMul", "d mix", "y"),
+]
 LAYERS = {
+    "patch tokens": (PATCH_TOKENS, (2, 8, 6, 5), ["matmul"] * 2),
     "group norm": (GROUP_NORM, (2, 8, 6, 5), ["matmul", "norm", "matmul"]),
     "channel mixing": (CHANNEL_MIXING, (2, 8, 6, 5), ["matmul"] * 3),
     "squeeze and excite": (SQUEEZE_AND_EXCITE, (2, 8, 6, 7), ["matmul", "reduce", "matmul", "matmul"]),
@@ -112,7 +121,7 @@ def test_gelu_is_recognised():
     assert "f32_erf(" not in shader.source
 
 
-@pytest.mark.parametrize("name", ["residual", "group norm", "channel mixing"])
+@pytest.mark.parametrize("name", ["residual", "group norm", "channel mixing", "patch tokens"])
 def test_tensors_between_convolutions_are_channels_last(name):
     plan = plan_of(*model_of(*LAYERS[name][:2]))
     # Only a tensor whose channels are innermost is written four channels at a time.
