@@ -69,8 +69,11 @@ def _transformed_filter(w: Tensor) -> Tensor:
     filters, channels, _, _ = w.op.weight.shape
 
     def transform(arrays: list[Array]) -> Array:
-        taps = np.ascontiguousarray(arrays[0].transpose(2, 3, 1, 0), FLOAT32).reshape(9, -1)
-        return np.asarray(_OF_FILTER @ taps).reshape(36, channels, filters)
+        taps = np.ascontiguousarray(arrays[0].transpose(1, 2, 3, 0), FLOAT32).reshape(channels, 9, filters)
+        transformed = np.empty((36, channels, filters), FLOAT32)
+        # A product for each channel, so small that BLAS starts no threads, which would spin beside the compilers'.
+        np.matmul(_OF_FILTER, taps, out=transformed.transpose(1, 0, 2))
+        return transformed
 
     return constant(Weight.derived("winograd", (36, channels, filters), FLOAT32, [w.op.weight], transform))
 

@@ -75,6 +75,12 @@ class Buffer:
         info = device.ffi.new("WGPUBufferMapCallbackInfo *", callback)  # a dict passed by value is not zero-filled
         self._mapping = device.checked.wgpuBufferMapAsync(self.handle, mode, 0, size, info[0])
 
+    def is_waiting(self) -> bool:
+        """Whether `mapped` would have to wait."""
+        if self._mapping is not None and not self._status[0]:
+            self.device.binding.poll(self.device.native, self._mapping, block=False)
+        return self._mapping is not None and not self._status[0]
+
     def mapped(self, size: int, *, writable: bool) -> Array:
         """Wait for the mapping, and give its bytes. They are gone after `unmap`."""
         device = self.device

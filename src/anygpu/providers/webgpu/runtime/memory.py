@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cache
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -13,14 +15,20 @@ from anygpu.graph.weights import Weight
 from anygpu.providers.activity import noted
 from anygpu.providers.base import DeviceArray, TensorData
 from anygpu.providers.webgpu.compiler.target import Limits
+from anygpu.providers.webgpu.runtime.copying import THREADS, as_bytes
 from anygpu.providers.webgpu.runtime.device import COPY_DST, COPY_SRC, STORAGE, Buffer, Device, OutOfMemory
-from anygpu.providers.webgpu.runtime.transfer import as_bytes, transfers_of, workers
+from anygpu.providers.webgpu.runtime.transfer import transfers_of
 
 _USAGE = STORAGE | COPY_SRC | COPY_DST
 # Buffers of dropped results wait for the next run, whose bind groups then already exist. Up to this many bytes.
 _SPARE_BYTES = 256 << 20
 # Weights are laid out on several threads, but not much further ahead of the upload than this.
 _PACKING_BYTES = 256 << 20
+
+
+@cache
+def _packers() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(THREADS, "anygpu-pack")
 
 
 class GpuArray(DeviceArray):
@@ -75,7 +83,7 @@ class Memory:
             while missing and size < _PACKING_BYTES:
                 batch.append(missing.pop())
                 size += batch[-1].size * batch[-1].dtype.itemsize
-            for weight, data in zip(batch, workers().map(lambda weight: as_bytes(weight.load()), batch)):
+            for weight, data in zip(batch, _packers().map(lambda weight: as_bytes(weight.load()), batch)):
                 found[weight] = self._weights[weight.key] = self.allocate(data.size)
                 transfers_of(self._device).upload(found[weight], data)
         return [found[weight] for weight in weights]

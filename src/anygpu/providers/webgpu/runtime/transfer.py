@@ -2,47 +2,20 @@
 
 from __future__ import annotations
 
-import os
-from collections import deque
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from itertools import takewhile
 
 import numpy as np
 
 from anygpu.graph.dtypes import Array, DType
+from anygpu.providers.webgpu.runtime.copying import as_bytes, copy_bytes
 from anygpu.providers.webgpu.runtime.device import COPY_DST, COPY_SRC, MAP_READ, MAP_WRITE, Buffer, Device
 
 # Below this, the queue's own write is quicker than a staging buffer and a command buffer.
 _SMALL = 1 << 18
-_CHUNK = 2 << 20
-_MOST_CHUNKS = 32
-# One thread copies 3 to 10 GB/s, far less than the bus takes. Handing work to a thread costs about 80 µs.
-_WORTH_A_THREAD = 1 << 20
-_COPY_THREADS = min(12, os.cpu_count() or 1)
-
-
-@cache
-def workers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_COPY_THREADS, "anygpu-copy")
-
-
-def as_bytes(array: Array) -> Array:
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-
-
-def copy_bytes(destination: Array, source: Array) -> None:
-    parts = min(_COPY_THREADS, source.size // _WORTH_A_THREAD)
-    if parts < 2:
-        destination[:] = source
-        return
-    pairs = list(zip(np.array_split(destination, parts), np.array_split(source, parts)))
-    others = [workers().submit(np.copyto, *pair) for pair in pairs[1:]]
-    try:
-        np.copyto(*pairs[0])
-    finally:  # the memory may be a mapping, which must outlive the copies
-        for other in others:
-            other.result()
+_MOST_STAGED = 32 << 20
+_PAGE, _TOUCHED_AT_ONCE = 4096, 1 << 20
 
 
 class Transfers:
@@ -50,45 +23,32 @@ class Transfers:
 
     def __init__(self, device: Device) -> None:
         self._device = device
-        self._chunks: deque[Buffer] = deque()  # mapped, or about to be; the oldest first
+        # One is filled while the device still reads the other. Each is mapped, or about to be.
+        self._staging: list[Buffer | None] = [None, None]
         self._readback: Buffer | None = None
 
     def upload(self, buffer: Buffer, array: Array) -> None:
-        data = as_bytes(array)
+        device, data = self._device, as_bytes(array)
         if data.size < _SMALL:
             if data.size:
-                self._device.write(buffer, np.pad(data, (0, -data.size % 4)) if data.size % 4 else data)
+                device.write(buffer, np.pad(data, (0, -data.size % 4)) if data.size % 4 else data)
             return
-        # The device takes each chunk while later ones are still being filled.
-        for start in range(0, data.size, _CHUNK * _MOST_CHUNKS):
-            offsets = range(start, min(start + _CHUNK * _MOST_CHUNKS, data.size), _CHUNK)
-            pieces = [data[offset : offset + _CHUNK] for offset in offsets]
-            chunks = [self._chunk() for _ in pieces]
-            views = [chunk.mapped(_CHUNK, writable=True)[: piece.size] for chunk, piece in zip(chunks, pieces)]
-            copies = [workers().submit(np.copyto, *pair) for pair in zip(views[1:], pieces[1:])]
-            try:
-                views[0][:] = pieces[0]
-                self._send(chunks[0], buffer, start, pieces[0].size)
-                for chunk, copy, offset, piece in zip(chunks[1:], copies, offsets[1:], pieces[1:]):
-                    copy.result()
-                    self._send(chunk, buffer, offset, piece.size)
-            finally:
-                for copy in copies:
-                    copy.result()
+        for offset in range(0, data.size, _MOST_STAGED):
+            piece = data[offset : offset + _MOST_STAGED]
+            # It leaves the list meanwhile, so that an interrupted upload leaves none there unmapped.
+            staging, self._staging = self._staging[0], [self._staging[1], None]
+            if staging is None or staging.size < piece.size:
+                staging = Buffer(device, 1 << (piece.size - 1).bit_length(), MAP_WRITE | COPY_SRC, mapped=True)
+            copy_bytes(staging.mapped(staging.size, writable=True)[: piece.size], piece)
+            staging.unmap()
+            self._copy(staging, buffer, offset, words(piece.size))
+            staging.start_mapping(MAP_WRITE, staging.size)
+            self._staging[1] = staging
 
-    def _chunk(self) -> Buffer:
-        if self._chunks:
-            return self._chunks.popleft()
-        return Buffer(self._device, _CHUNK, MAP_WRITE | COPY_SRC, mapped=True)
-
-    def _send(self, chunk: Buffer, buffer: Buffer, offset: int, size: int) -> None:
-        device = self._device
-        chunk.unmap()
-        encoder = device.encoder()
-        device.lib.wgpuCommandEncoderCopyBufferToBuffer(encoder, chunk.handle, 0, buffer.handle, offset, words(size))
+    def _copy(self, source: Buffer, destination: Buffer, offset: int, size: int) -> None:
+        device, encoder = self._device, self._device.encoder()
+        device.lib.wgpuCommandEncoderCopyBufferToBuffer(encoder, source.handle, 0, destination.handle, offset, size)
         device.submit(device.finish(encoder))
-        chunk.start_mapping(MAP_WRITE, _CHUNK)
-        self._chunks.append(chunk)
 
     def readback(self, size: int) -> Buffer:
         """The buffer to copy results into. One that an interrupted run left mapped is replaced."""
@@ -99,20 +59,23 @@ class Transfers:
 
     def receive(self, staging: Buffer, size: int, parts: Sequence[tuple[int, tuple[int, ...], DType]]) -> list[Array]:
         """Wait for a mapping of the readback buffer, and copy out the arrays at the given offsets."""
-        data = staging.mapped(size, writable=False)
         arrays = [np.empty(shape, dtype) for _, shape, dtype in parts]
+        # Fresh memory takes longer to fault in than to fill, so that is done while the device works.
+        for large in (as_bytes(array) for array in arrays if array.nbytes >= _SMALL):
+            for start in takewhile(lambda _: staging.is_waiting(), range(0, large.size, _TOUCHED_AT_ONCE)):
+                large[start : start + _TOUCHED_AT_ONCE : _PAGE] = 0
+        data = staging.mapped(size, writable=False)
         for array, (offset, _, _) in zip(arrays, parts):
             copy_bytes(as_bytes(array), data[offset : offset + array.nbytes])
         staging.unmap()
         return arrays
 
     def download(self, buffer: Buffer, shape: tuple[int, ...], dtype: DType) -> Array:
-        device, size = self._device, words(int(np.prod(shape)) * dtype.itemsize)
+        size = words(int(np.prod(shape)) * dtype.itemsize)
         if not size:
             return np.empty(shape, dtype)
-        staging, encoder = self.readback(size), device.encoder()
-        device.lib.wgpuCommandEncoderCopyBufferToBuffer(encoder, buffer.handle, 0, staging.handle, 0, size)
-        device.submit(device.finish(encoder))
+        staging = self.readback(size)
+        self._copy(buffer, staging, 0, size)
         staging.start_mapping(MAP_READ, size)
         return self.receive(staging, size, [(0, shape, dtype)])[0]
 

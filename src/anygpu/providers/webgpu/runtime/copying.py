@@ -1,0 +1,72 @@
+"""Copying large arrays on several threads. One copies 3 to 10 GB/s, far less than the bus takes."""
+
+from __future__ import annotations
+
+import os
+import threading
+from functools import cache
+from queue import SimpleQueue
+
+import numpy as np
+
+from anygpu.graph.dtypes import Array
+
+THREADS = min(8, os.cpu_count() or 1)
+_WORTH_A_THREAD = 640 << 10
+_CACHE_LINE = 64
+_TURNED_AT_ONCE = 128
+
+Job = tuple[Array, Array, SimpleQueue[Exception | None]]  # a destination, a source, and where to report
+
+
+@cache
+def _jobs() -> SimpleQueue[Job]:
+    """With an executor's futures, a copy of a few megabytes took half as long again."""
+    jobs: SimpleQueue[Job] = SimpleQueue()
+
+    def work() -> None:
+        while True:
+            _do(*jobs.get())
+
+    for _ in range(THREADS):
+        threading.Thread(target=work, name="anygpu-copy", daemon=True).start()
+    return jobs
+
+
+def _do(destination: Array, source: Array, reports: SimpleQueue[Exception | None]) -> None:
+    try:
+        destination[...] = source
+    except Exception as error:
+        reports.put(error)
+    else:
+        reports.put(None)
+
+
+def _copy_all(pairs: list[tuple[Array, Array]]) -> None:
+    reports: SimpleQueue[Exception | None] = SimpleQueue()
+    for destination, source in pairs[1:]:
+        _jobs().put((destination, source, reports))
+    try:
+        pairs[0][0][...] = pairs[0][1]
+    finally:  # the memory may be a mapping, which must outlive the copies
+        errors = [reports.get() for _ in pairs[1:]]
+    for error in filter(None, errors):
+        raise error
+
+
+def copy_bytes(destination: Array, source: Array) -> None:
+    parts = min(THREADS, source.size // _WORTH_A_THREAD)
+    if parts < 2:
+        destination[:] = source
+        return
+    step = -(-source.size // (parts * _CACHE_LINE)) * _CACHE_LINE
+    _copy_all([(destination[at : at + step], source[at : at + step]) for at in range(0, source.size, step)])
+
+
+def as_bytes(array: Array) -> Array:
+    if array.nbytes >= 2 * _WORTH_A_THREAD and array.ndim > 1 and abs(array.strides[-1]) > _CACHE_LINE:
+        # A transposed matrix. In narrow strips, each cache line is used up before it is evicted.
+        whole, array = array, np.empty(array.shape, array.dtype)
+        strips = [np.s_[..., at : at + _TURNED_AT_ONCE] for at in range(0, array.shape[-1], _TURNED_AT_ONCE)]
+        _copy_all([(array[strip], whole[strip]) for strip in strips])
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
