@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from anygpu.providers.base import Provider
@@ -25,12 +26,14 @@ def open_provider(given: Mapping[str, Any], *, hardware_only: bool = False) -> P
     from anygpu.providers.webgpu import tuning
     from anygpu.providers.webgpu.options import Options
     from anygpu.providers.webgpu.runtime.adapters import choose_adapter
+    from anygpu.providers.webgpu.runtime.binding import import_ahead
     from anygpu.providers.webgpu.runtime.device import open_device
 
     options = Options.parse(given)
-    adapter = choose_adapter(options.binding, options.adapter, low_power=options.low_power, hardware_only=hardware_only)
+    import_ahead(options.binding)
+    choose = partial(choose_adapter, low_power=options.low_power, hardware_only=hardware_only)
     with ThreadPoolExecutor(1) as pool:  # the driver takes tenths of a second, which loading the compiler fills
-        opening = pool.submit(open_device, adapter)
+        opening = pool.submit(lambda: open_device(choose(options.binding, options.adapter)))
         from anygpu.providers.webgpu.compiler.kernel import load_common_templates
         from anygpu.providers.webgpu.provider import WebGpuProvider
 
@@ -38,5 +41,5 @@ def open_provider(given: Mapping[str, Any], *, hardware_only: bool = False) -> P
     device = opening.result()
     target = options.applied_to(device.target)
     if target.uses("tuning"):
-        target = replace(target, tuned=tuning.load(adapter))
+        target = replace(target, tuned=tuning.load(device.adapter))
     return WebGpuProvider(device, target, options.forced_to_cpu)

@@ -19,7 +19,8 @@ from typing import Any
 from anygpu.errors import EPFail, Fail
 from anygpu.providers.webgpu.compiler.target import MatrixShape
 
-NAMES = ("dawn", "wgpu")
+_BACKENDS = {"dawn": "wgpudawn.backends.dawn", "wgpu": "wgpu.backends.wgpu_native"}
+NAMES = tuple(_BACKENDS)
 
 
 class Binding(ABC):
@@ -28,11 +29,11 @@ class Binding(ABC):
     callback_mode: int
     aborts_when_lost = False  # whether submitting to a lost device ends the process
 
-    def __init__(self, package: str, backend: str) -> None:
-        self.process = os.getpid()
-        self.module = importlib.import_module(package)
-        self.extras = importlib.import_module(f"{package}.backends.{backend}.extras")
-        self._api = importlib.import_module(f"{package}.backends.{backend}._api")
+    def __init__(self) -> None:
+        self.process, backend = os.getpid(), _BACKENDS[self.name]
+        self.module = importlib.import_module(backend.partition(".")[0])
+        self.extras = importlib.import_module(f"{backend}.extras")
+        self._api = importlib.import_module(f"{backend}._api")
         self.ffi = self._api.ffi
         self.lib = self._api.lib
         self.checked = self._api.libf  # the same functions, but they raise what the device reports
@@ -97,7 +98,7 @@ class Wgpu(Binding):
     aborts_when_lost = True
 
     def __init__(self) -> None:
-        super().__init__("wgpu", "wgpu_native")
+        super().__init__()
         _parse_types_quickly(self.ffi)
         self.features = {"shader-f16": "shader-f16", "timestamp-query": "timestamp-query", "subgroup": "subgroups"}
         self.callback_mode = self.lib.WGPUCallbackMode_AllowProcessEvents
@@ -128,7 +129,7 @@ class Dawn(Binding):
     name = "dawn"
 
     def __init__(self) -> None:
-        super().__init__("wgpudawn", "dawn")
+        super().__init__()
         self.features = {name: name for name in ("shader-f16", "timestamp-query", "subgroups")}
         self.features["chromium-experimental-subgroup-matrix"] = "subgroup-matrix"
         self.callback_mode = self.lib.WGPUCallbackMode_WaitAnyOnly
@@ -175,6 +176,12 @@ class Dawn(Binding):
 def installed() -> list[str]:
     """The preferred one first."""
     return [name for name in NAMES if name != "dawn" or importlib.util.find_spec("wgpudawn") is not None]
+
+
+def import_ahead(name: str | None) -> None:
+    """The part of loading a binding, or else the preferred one, that is Python's work and not the driver's."""
+    if (name := name or installed()[0]) in installed():
+        importlib.import_module(_BACKENDS[name])
 
 
 @cache
