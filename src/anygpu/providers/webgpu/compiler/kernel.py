@@ -34,11 +34,15 @@ _TEMPLATES = jinja2.Environment(
 )
 
 
+Lane = tuple[list[Index], str | None]  # a tensor's coordinates, and the condition that they are in range
+
+
 class Tiled(NamedTuple):
     """An axis that the kernel walks in whole tiles, so that it may ask for places past the end."""
 
     size: Dim
     tile: int
+    filled: bool = True  # otherwise a reader may give anything there, which saves it a branch
 
 
 @dataclass
@@ -155,21 +159,46 @@ class Kernel:
         f.lines.append(f"return {value};")
         self.define(f"{name}({_parameters(axes)}) -> {kind}", f)
 
-    def writer(self, name: str, *, width: int = 1, **axes: Dim | Tiled) -> None:
-        """Define `name(*axes, value)`, which runs the epilogue and stores. Places past the end are ignored."""
-        f, group = Function(self), self._group
-        assert group.anchor is not None
-        stores = []
-        for lane, (at, inside) in enumerate(_lanes(f, group.anchor, axes, width)):
-            for view in group.views:
+    def writer(self, name: str, *, width: int = 1, **axes: Dim | Tiled) -> int:
+        """Define `name(*axes, value)`, which runs the epilogue and stores. Places past the end are ignored.
+
+        Gives the characters of library code that each call brings with it, as a measure of its time to compile.
+        """
+        f = Function(self)
+        places = self._places(f, axes, width)
+        self._store(f, places, self._finished(f, places))
+        self.define(f"{name}({_parameters(axes)}, value: {_value_type(self._group.subject, width)})", f)
+        result = self._bindings[self._assembly.storage(self._group.root)]
+        return len(scalars.library_for(result.declaration(0) + self._functions[-1]))
+
+    def split_writer(self, finish: str, store: str, *, width: int, **axes: Dim | Tiled) -> None:
+        """`writer` in two functions: `finish(*axes, value)` runs the epilogue, and `store(*axes, its result)`."""
+        done = f"array<{scalars.type_name(self._group.root.dtype)}, {width}>"
+        f = Function(self)
+        f.lines.append(f"return array({', '.join(self._finished(f, self._places(f, axes, width)))});")
+        self.define(f"{finish}({_parameters(axes)}, value: {_value_type(self._group.subject, width)}) -> {done}", f)
+        f = Function(self)
+        self._store(f, self._places(f, axes, width), [f"done[{lane}]" for lane in range(width)])
+        self.define(f"{store}({_parameters(axes)}, done: {done})", f)
+
+    def _places(self, f: Function, axes: dict[str, Dim | Tiled], width: int) -> list[Lane]:
+        """Where the lanes of the kernel's value end up in the group's result."""
+        places = []
+        for at, inside in _lanes(f, self._group.subject, axes, width):
+            for view in self._group.views:
                 op = view.op
                 moved = [at[axis] for axis in op.axes] if isinstance(op, Permute) else None
                 at = moved or f.unflatten(flatten(at, view.inputs[0].shape), view.shape)
-            with f.given(group.anchor, "value" if width == 1 else f"value[{lane}]"):
+            places.append((at, inside))
+        return places
+
+    def _finished(self, f: Function, places: Sequence[Lane]) -> list[str]:
+        values = []
+        for lane, (at, inside) in enumerate(places):
+            with f.given(self._group.subject, "value" if len(places) == 1 else f"value[{lane}]"):
                 f.conditions = [] if inside is None else [inside]
-                stores.append((flatten(at, group.root.shape), f.load(group.root, at), inside))
-        self._store(f, stores)
-        self.define(f"{name}({_parameters(axes)}, value: {_value_type(group.anchor, width)})", f)
+                values.append(f.load(self._group.root, at))
+        return values
 
     def result(self, *, quads: bool) -> Binding:
         """The buffer that the group writes, through `result_set4(quad, value)` or `result_set(index, value)`."""
@@ -183,7 +212,9 @@ class Kernel:
         storage.overwrites = overwrites
         self._bindings[storage] = Binding(name, storage, True, quads=True, reads_back=overwrites is not None)
 
-    def _store(self, f: Function, stores: Sequence[tuple[Index, str, str | None]]) -> None:
+    def _store(self, f: Function, places: Sequence[Lane], finished: Sequence[str]) -> None:
+        shape = self._group.root.shape
+        stores = [(flatten(at, shape), value, inside) for (at, inside), value in zip(places, finished)]
         first, _, inside = stores[0]
         aligned = first.quad_and_lane() if len(stores) == 4 and self._group.root.dtype.itemsize <= 4 else None
         in_a_row = all(
@@ -203,7 +234,10 @@ class Kernel:
     ) -> None:
         """Render `kernels/<template>.wgsl`. Its parameters must be hashable; pass sizes through `size`."""
         fits = dims.is_static([workgroups]) and workgroups <= self.target.limits.workgroups_per_dimension
-        body = _render(template, (*parameters.items(), ("workgroups", None if fits else self.size(workgroups))))
+        body = _render(
+            template,
+            (*parameters.items(), ("workgroups", None if fits else self.size(workgroups))),
+        )
         if self.target.ends_long_loops and "for (" in body:
             body = body.rstrip().removesuffix("}") + self._check_that_loops_still_run() + "}\n"
         body = "".join(self._functions) + body
@@ -249,7 +283,7 @@ class Kernel:
 
 
 def load_common_templates() -> None:
-    for name in ("common", "map", "matmul", "rows"):
+    for name in ("common", "map", "matmul", "rows", "reduce", "attention", "attention_flash"):
         _TEMPLATES.get_template(f"{name}.wgsl")
 
 
@@ -266,24 +300,21 @@ def _value_type(tensor: Tensor, width: int) -> str:
     return scalars.type_name(tensor.dtype) if width == 1 else f"vec4<{scalars.type_name(tensor.dtype)}>"
 
 
-def _lanes(
-    f: Function, tensor: Tensor, axes: dict[str, Dim | Tiled], width: int
-) -> list[tuple[list[Index], str | None]]:
-    """For each lane, the tensor's coordinates and the condition that they are in range."""
+def _lanes(f: Function, tensor: Tensor, axes: dict[str, Dim | Tiled], width: int) -> list[Lane]:
     tiled = [axis if isinstance(axis, Tiled) else Tiled(axis, 1) for axis in axes.values()]
     shape = [axis.size for axis in tiled]
     assert dims.same(product(shape), tensor.size)
     lanes = []
     for lane in range(width):
         at, conditions = [], []
-        for number, (name, (size, tile)) in enumerate(zip(axes, tiled), 1):
+        for number, (name, (size, tile, filled)) in enumerate(zip(axes, tiled), 1):
             span = width if number == len(tiled) else 1
             tile = max(tile, span)
             whole = divisible(size, tile)
             index = Index.variable(name, (size if whole else ceil_div(size, tile) * tile) // span) * span + lane % span
             index, inside = (index, None) if whole else f.window(index, 0, size)
             at.append(index)
-            conditions.append(inside)
+            conditions.append(inside if filled else None)
         if not dims.same_shape(shape, tensor.shape):
             at = f.unflatten(flatten(at, shape), tensor.shape)
         lanes.append((at, f.all_of(conditions)))

@@ -2,7 +2,8 @@
    than that. A thread has TM of the queries. For each it computes a quad of scores and NE quads of the result, both
    as register tiles; between the two, the TX threads of a query exchange their peaks and weights.
 
-   Keys and values take turns in one tile, and each is fetched into registers while the other is in use. #}
+   Keys and values take turns in one tile, and each is fetched into registers while the other is in use.
+   Inner loops count in ones, since only then Tint proves the indices in range and leaves out its checks. #}
 {% from "common.wgsl" import entry with context %}
 {% from "attention.wgsl" import dot_add, finishing, scoring, span_of_tile with context %}
 {% set TY, NE, PACKS = ROWS // TM, (EQ + TX - 1) // TX, (TM + 3) // 4 %}
@@ -21,8 +22,9 @@ var<workgroup> exchange: array<vec4<f32>, {{ THREADS * PACKS }}>;
 {% macro each_place(rows, quads) %}
   {% for first in range(0, rows * quads, THREADS) %}
   {
-    let mine = {{ "true" if first + THREADS <= rows * quads else "thread < %du" % (rows * quads - first) }};
-    let place = select(0u, thread + {{ first }}u, mine);
+    {% set whole = first + THREADS <= rows * quads %}
+    let mine = {{ "true" if whole else "thread < %du" % (rows * quads - first) }};
+    let place = {{ "thread" if whole else "min(thread, %du)" % (rows * quads - first - 1) }} + {{ first }}u;
     let row = place / {{ quads }}u;
     let quad = place % {{ quads }}u;
     {{ caller(loop.index0) | trim }}
@@ -87,7 +89,8 @@ var<workgroup> exchange: array<vec4<f32>, {{ THREADS * PACKS }}>;
 
   {% for i in range(TM) %} var scores{{ i }} = vec4<f32>();{% endfor %}
 
-    for (var first_quad = 0u; first_quad < {{ DQ }}u; first_quad += {{ UNROLL }}u) {
+    for (var turn = 0u; turn < {{ DQ // UNROLL }}u; turn++) {
+      let first_quad = turn * {{ UNROLL }}u;
   {% for quad in range(UNROLL) %}
       {
     {% for c in range(4) %}
@@ -124,7 +127,8 @@ var<workgroup> exchange: array<vec4<f32>, {{ THREADS * PACKS }}>;
     workgroupBarrier();
     if start + {{ KEYS }}u < span.y { {{ fetch_keys("start + %du" % KEYS) }} }
 
-    for (var first_quad = 0u; first_quad < {{ TX }}u; first_quad += {{ KEY_UNROLL }}u) {
+    for (var turn = 0u; turn < {{ TX // KEY_UNROLL }}u; turn++) {
+      let first_quad = turn * {{ KEY_UNROLL }}u;
   {% for quad in range(KEY_UNROLL) %}
       {
     {% for i in range(TM) %}

@@ -9,12 +9,17 @@ from anygpu.graph import dims
 from anygpu.graph.dims import Shape, ceil_div, estimate, product, same
 from anygpu.graph.dtypes import FLOAT16, DType, accumulator, is_float
 from anygpu.graph.primitives.base import Primitive
+from anygpu.graph.primitives.movement import Reshape
 from anygpu.graph.primitives.products import MatMul
 from anygpu.graph.tensor import Tensor
 from anygpu.providers.webgpu.compiler.kernel import Kernel, Tiled
-from anygpu.providers.webgpu.compiler.registry import builds, lowers
+from anygpu.providers.webgpu.compiler.registry import REPEATABLE, builds, lowers
 from anygpu.providers.webgpu.compiler.target import Target
 from anygpu.providers.webgpu.kernels.matmul_tiles import COMPACT, PLAIN, AnyTile, Problem, UnitTile, ranked
+
+# Characters of library code, such as GELU or rounding to f16. On an H100 a loop over such an epilogue compiles a
+# fifth sooner and runs as fast. With a short one it was up to 8% slower.
+_LONG_EPILOGUE = 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +59,9 @@ def batched_product(a: Tensor, b: Tensor, target: Target) -> Tensor:
     if target.uses("tiled_matmul"):
         problem = Problem(*map(estimate, (batch, rows, columns, depth)))
         may_split = target.uses("split_k") and dims.is_static([depth]) and not same(depth, 0)
-        options = ranked(problem, target.limits, target.compute_units, target.matrix_units_for(a.dtype), may_split)
+        unpacks = type((b.inputs[0] if isinstance(b.op, Reshape) else b).op) in REPEATABLE
+        shape = target.matrix_units_for(a.dtype)
+        options = ranked(problem, target.limits, target.compute_units, shape, may_split=may_split, unpacks=unpacks)
         if target.is_software:
             options = [(COMPACT, 1), *options]
         name = "matmul {}x{}x{}x{} {}".format(*problem, a.dtype.name)
@@ -78,9 +85,8 @@ def build_matmul(op: TiledMatMul, y: Tensor, kernel: Kernel) -> None:
     steps = ceil_div(a.shape[2], tile.depth)
     depth = Tiled(a.shape[2], tile.depth)
     halves = isinstance(tile, UnitTile) or (a.dtype == FLOAT16 and tile.pages > 0)
-    kernel.reader("load_a", a, width=4, halves=halves, batch=batch, row=row, depth=depth)
-    kernel.reader("load_b", b, width=4, halves=halves, batch=batch, depth=depth, column=column)
-    kernel.writer("store", width=4, batch=batch, row=row, column=column)
+    kernel.reader("load_a", a, width=4, halves=halves, batch=batch, row=row._replace(filled=False), depth=depth)
+    kernel.reader("load_b", b, width=4, halves=halves, batch=batch, depth=depth, column=column._replace(filled=False))
     row_tiles, column_tiles = ceil_div(rows, tile.rows), ceil_div(columns, tile.columns)
     workgroups, label = batch * row_tiles * column_tiles, f"matmul {batch}x{rows}x{columns}x{a.shape[2]} ({tile})"
     common: dict[str, Any] = {
@@ -88,14 +94,13 @@ def build_matmul(op: TiledMatMul, y: Tensor, kernel: Kernel) -> None:
         "COLUMNS": tile.columns,
         "DEPTH": tile.depth,
         "PAGES": tile.pages,
-        "SHARED_QUADS": tile.shared_quads,
-        "steps": kernel.size(steps),
         "row_tiles": kernel.size(row_tiles),
         "column_tiles": kernel.size(column_tiles),
     }
     if isinstance(tile, UnitTile):
         shape = kernel.target.matrix_shape
         assert shape is not None
+        kernel.split_writer("finish", "store", width=4, batch=batch, row=row, column=column)
         kernel.launch(
             "matrix_units",
             workgroups,
@@ -103,6 +108,11 @@ def build_matmul(op: TiledMatMul, y: Tensor, kernel: Kernel) -> None:
             enable=["f16", "subgroups", "chromium_experimental_subgroup_matrix"],
             BLOCK_ROWS=tile.block_rows,
             BLOCK_COLUMNS=tile.block_columns,
+            PANELS=tile.panels.number,
+            PANEL=tile.panels.quads,
+            LAYERS=tile.panels.layers,
+            # Given a constant, NVIDIA's driver unrolls the loop, which compiles twice as long and runs no faster.
+            steps=kernel.uniform(steps),
             M=shape.rows,
             N=shape.columns,
             K=shape.depth,
@@ -110,6 +120,8 @@ def build_matmul(op: TiledMatMul, y: Tensor, kernel: Kernel) -> None:
             **common,
         )
     else:
+        epilogue = kernel.writer("store", width=4, batch=batch, row=row, column=column)
+        loops = epilogue > _LONG_EPILOGUE and tile.thread_rows == 8 and tile.slices == 1
         kernel.launch(
             "matmul",
             workgroups,
@@ -118,6 +130,9 @@ def build_matmul(op: TiledMatMul, y: Tensor, kernel: Kernel) -> None:
             TM=tile.thread_rows,
             TN=tile.thread_columns,
             SLICES=tile.slices,
+            SHARED_QUADS=tile.shared_quads,
+            steps=kernel.size(steps),
+            looped_rows=kernel.uniform(tile.thread_rows) if loops else None,
             staged=tile.pages > 0,
             halves=halves,
             **common,

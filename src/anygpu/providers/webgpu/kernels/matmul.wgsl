@@ -101,7 +101,20 @@ fn times(a: {{ T }}, b: vec4<{{ T }}>) -> vec4<{{ T }}> {
 {% endif %}
   }
 
-{% if SLICES == 1 %}
+{% if looped_rows %}
+  {# The bound is a uniform, or the driver would unroll this. Registers cannot be indexed, so the sums move up. #}
+  for (var i = 0u; i < {{ looped_rows }}; i += 2u) {
+  {% for i in range(TM) %}
+    {% for j in range(NQ) %}
+      {% if i < 2 %}
+    store(batch, first_row + ty + (i + {{ i }}u) * {{ TY }}u, first_quad + tx + {{ j * TX }}u, sum{{ i }}_{{ j }});
+      {% else %}
+    sum{{ i - 2 }}_{{ j }} = sum{{ i }}_{{ j }};
+      {% endif %}
+    {% endfor %}
+  {% endfor %}
+  }
+{% elif SLICES == 1 %}
   {% for i in range(TM) %}
     {% for j in range(NQ) %}
   store(batch, first_row + ty + {{ i * TY }}u, first_quad + tx + {{ j * TX }}u, sum{{ i }}_{{ j }});

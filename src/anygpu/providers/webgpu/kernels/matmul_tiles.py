@@ -38,6 +38,12 @@ class Tile:
         return self.threads <= limits.invocations and 16 * self.shared_quads <= limits.workgroup_bytes
 
 
+class Panels(NamedTuple):
+    number: int
+    quads: int  # of each
+    layers: int
+
+
 @dataclass(frozen=True)
 class UnitTile:
     """See `matrix_units.wgsl`. A subgroup computes a block."""
@@ -57,9 +63,19 @@ class UnitTile:
         return self.rows // self.block_rows * (self.columns // self.block_columns)
 
     @property
+    def panels(self) -> Panels:
+        """The division of workgroup memory that wastes least. In the end each subgroup's results take a panel."""
+        of_a, of_results = self.block_rows * (self.depth // 8 + 1), 16 * (self.block_columns // 4 + 1)
+        divisions = []
+        for layers in (1, 2):
+            operands = self.rows // self.block_rows + layers * self.columns // self.block_columns
+            of_b = self.depth // layers * (self.block_columns // 8 + 1)
+            divisions.append(Panels(max(operands * self.pages, self.subgroups), max(of_a, of_b, of_results), layers))
+        return min(divisions, key=lambda panels: panels.number * panels.quads)
+
+    @property
     def shared_quads(self) -> int:
-        operands = self.rows * (self.depth // 8 + 1) + self.depth * (self.columns // 8 + 1)
-        return max(operands * self.pages, self.subgroups * 16 * (self.block_columns // 4 + 1))
+        return self.panels.number * self.panels.quads
 
     def fits(self, limits: Limits, shape: MatrixShape) -> bool:
         threads = self.subgroups * shape.subgroup
@@ -80,13 +96,15 @@ UNIT_TILES = (
 PLAIN = Tile(4, 16, 4, 1, 4, pages=0)
 # A software adapter takes seconds to compile a large tile, and runs it no faster.
 COMPACT = Tile(16, 32, 4, 4, 4, pages=0)
+# On an H100 these won 2 of 186 products, and were often far slower than `cost` says. They are for tuning other GPUs.
+_SELDOM_BEST = (Tile(64, 64, 16, 8, 4, pages=2), Tile(64, 64, 16, 8, 8), Tile(64, 64, 32, 8, 8, 2))
 TILES = (
     Tile(64, 128, 16, 8, 8),
     Tile(128, 64, 16, 8, 8),
     Tile(128, 32, 16, 8, 4),
-    Tile(64, 64, 16, 8, 4, pages=2),
-    Tile(64, 64, 16, 8, 8),
-    Tile(64, 64, 32, 8, 8, 2),
+    Tile(64, 64, 16, 8, 4),
+    Tile(64, 32, 16, 4, 4),
+    Tile(32, 64, 32, 4, 8, 2),
     Tile(32, 32, 32, 4, 4, 2),
     Tile(32, 32, 64, 4, 4, 4),
     Tile(16, 32, 32, 4, 4, 8, 0),
@@ -95,6 +113,7 @@ TILES = (
     Tile(1, 64, 128, 1, 4, 16, 0),
     Tile(1, 32, 32, 1, 4, 8, 0),
     PLAIN,
+    *_SELDOM_BEST,
 )
 
 
@@ -108,26 +127,27 @@ class Problem(NamedTuple):
 AnyTile = Tile | UnitTile
 
 
-def cost(problem: Problem, tile: AnyTile, parts: int, compute_units: int) -> float:
+def cost(problem: Problem, tile: AnyTile, parts: int, compute_units: int, *, unpacks: bool = False) -> float:
     """Microseconds, roughly: a compute unit is either busy, or waiting for loads with too few workgroups to hide it.
 
-    The constants are a fit to timings of about 40 tiles on 45 products and convolutions on an H100, where the tile
-    that comes first is on average within 5% of the fastest.
+    The constants are a fit to 13 candidates for each of 186 products and convolutions, timed inside 15 models on an
+    H100. A model's products then take on average 3% longer than with the fastest of each. `unpacks` says that each
+    load of the second operand dequantises it.
     """
     edges = 1 / tile.rows + 1 / tile.columns
     if isinstance(tile, UnitTile):
         threads, held = 32 * tile.subgroups, tile.block_rows * tile.block_columns / 32
-        fetched = (tile.rows + tile.columns) * tile.depth / threads / 2
+        registers = held + (tile.rows + tile.columns) * tile.depth / threads / 2 + 48
         per_product, per_result = 4e-7 + 6e-5 * edges, 1.9e-4
         step_latency, latency_per_product, start = 0.17, 1.3e-4, 1.3
     else:
         threads, held = tile.threads, tile.thread_rows * tile.thread_columns
-        fetched = (tile.rows + tile.columns) * tile.depth / threads * (tile.pages > 0)
-        reloads = (1 / tile.thread_rows + 1 / tile.thread_columns) * (3.6e-6 if tile.pages else 5.2e-6)
-        per_product, per_result = 4.8e-6 + reloads + 3.9e-5 * edges, 5e-5 * tile.slices
-        step_latency, latency_per_product, start = 0.22, 2.5e-4, 0.0
-    by_registers = 65536 // ((held + fetched + 48) * threads)
-    resident = max(1, min(by_registers, 6400 // max(tile.shared_quads, 1), 2048 // threads))
+        registers = held + (tile.rows + tile.columns) * tile.depth / threads * (tile.pages > 0) + 80
+        reloads = (1 / tile.thread_rows + 1 / tile.thread_columns) * (2.83e-6 if tile.pages else 7.6e-7)
+        unpacking = unpacks * 4e-5 / (tile.rows if tile.pages else tile.thread_rows)
+        per_product, per_result = 4.94e-6 + reloads + 2.89e-5 * edges + unpacking, 5.56e-5 * tile.slices
+        step_latency, latency_per_product, start = 0.2, 9.4e-4, 0.0
+    resident = max(1, min(65536 // (registers * threads), 6400 // max(tile.shared_quads, 1), 2048 // threads))
 
     groups = problem.batch * parts * math.ceil(problem.rows / tile.rows) * math.ceil(problem.columns / tile.columns)
     per_unit, steps = math.ceil(groups / compute_units), math.ceil(problem.depth / parts / tile.depth)
@@ -141,15 +161,17 @@ def cost(problem: Problem, tile: AnyTile, parts: int, compute_units: int) -> flo
 
 @lru_cache(maxsize=4096)
 def ranked(
-    problem: Problem, limits: Limits, compute_units: int, shape: MatrixShape | None, may_split: bool
+    problem: Problem, limits: Limits, compute_units: int, shape: MatrixShape | None, *, may_split: bool, unpacks: bool
 ) -> list[tuple[AnyTile, int]]:
     """Tiles, each with a number of parts that the inner axis is split into, the likeliest to be fast first."""
     tiles: list[AnyTile] = [tile for tile in TILES if tile.fits(limits)]
     tiles += [tile for tile in UNIT_TILES if shape is not None and tile.fits(limits, shape)]
     splits = (2, 3, 4, 6, 8, 9, 12, 16) if may_split else ()
-    options = [
-        (tile, parts)
-        for tile in tiles
-        for parts in (1, *(parts for parts in splits if problem.depth % (parts * tile.depth) == 0))
-    ]
-    return sorted(options, key=lambda option: cost(problem, option[0], option[1], compute_units))
+    scores = {}
+    for tile in tiles:
+        counts = [1, *(parts for parts in splits if problem.depth % (parts * tile.depth) == 0)]
+        costs = sorted((cost(problem, tile, parts, compute_units, unpacks=unpacks), parts) for parts in counts)
+        # A tile's further splits move back, so that tuning tries several tiles among its first few candidates.
+        for place, (microseconds, parts) in enumerate(costs):
+            scores[tile, parts] = microseconds * 1.1**place * (1.3 if tile in _SELDOM_BEST else 1)
+    return sorted(scores, key=scores.__getitem__)
