@@ -1,4 +1,4 @@
-"""Prints the table of docs/performance.md and draws its chart, from the JSON files of latency and ceiling."""
+"""Prints the tables of docs/performance.md and draws its chart, from a folder of the other benchmarks' JSON files."""
 
 import argparse
 import json
@@ -8,6 +8,7 @@ from pathlib import Path
 from matplotlib import rcParams
 from matplotlib.figure import Figure
 
+from benchmarks.startup import LENGTHS, PEER
 from benchmarks.workloads import WORKLOADS
 
 _TITLES = {
@@ -18,11 +19,26 @@ _TITLES = {
     "bert": "BERT-base",
     "vit": "ViT-B/16",
     "whisper_encoder": "Whisper-tiny encoder",
+    "convnext_tiny": "ConvNeXt-T",
+    "deeplabv3_resnet50": "DeepLabV3",
+    "densenet121": "DenseNet-121",
+    "mobilenet_v3_large": "MobileNetV3",
+    "regnet_y_800mf": "RegNetY-800MF",
+    "resnext50_32x4d": "ResNeXt-50",
+    "shufflenet_v2_x1_0": "ShuffleNetV2",
+    "swin_t": "Swin-T",
+    "unet": "U-Net with group norms",
+    "vgg16": "VGG-16",
+    "gpt2": "GPT-2, 512 tokens",
+    "wav2vec2": "Wav2Vec2, 5 seconds",
 }
 _INSTALLS = {"dawn": ("anygpu[dawn]", "#1f5fa8"), "wgpu": ("anygpu", "#8fb8e3")}
+_RUNTIMES = ["ONNX Runtime WebGPU", *(f"`{label}`" for label, _ in _INSTALLS.values())]
 
 
 def title(name):
+    if name == LENGTHS:
+        return "MiniLM-L6, 200 lengths in all"
     workload = WORKLOADS[name]
     return f"{_TITLES[workload.architecture]}{' f16' * workload.half}, batch {workload.batch}"
 
@@ -31,21 +47,42 @@ def speedups(latency, binding):
     return [result["ms"][result["peer"]] / result["ms"][binding] for result in latency.values()]
 
 
-def print_table(latency, ceiling):
-    print("| Workload | ONNX Runtime WebGPU | `anygpu[dawn]` | `anygpu` | PyTorch CUDA | GPU memory, MB |")
-    print("|---|--:|--:|--:|--:|--:|")
+def print_table(header, rows):
+    for cells in [["Workload", *header], ["---", *["--:"] * len(header)], *rows]:
+        print(f"| {' | '.join(cells)} |")
+    print()
+
+
+def print_latency(latency, ceiling=None):
+    rows = []
     for name, result in latency.items():
         theirs = result["ms"][result["peer"]]
         ours = [f"{result['ms'][binding]:.2f} ({theirs / result['ms'][binding]:.1f}x)" for binding in _INSTALLS]
-        cells = [
-            f"{theirs:.2f}",
-            *ours,
-            f"{min(ceiling[name].values()):.2f}",
-            f"{result['gpu_bytes']['dawn'] / 1e6:.0f}",
-        ]
-        print(f"| {title(name)} | {' | '.join(cells)} |")
+        cuda = [f"{min(ceiling[name].values()):.2f}{'' if 'graph' in ceiling[name] else ' eager'}"] if ceiling else []
+        rows.append([title(name), f"{theirs:.2f}", *ours, *cuda, f"{max(result['gpu_bytes'].values()) / 1e6:.0f}"])
     means = [f"**{statistics.geometric_mean(speedups(latency, binding)):.1f}x**" for binding in _INSTALLS]
-    print(f"| Geometric mean | | {' | '.join(means)} | | |")
+    header = [*_RUNTIMES, *["PyTorch CUDA"] * bool(ceiling), "anygpu's GPU memory, MB"]
+    print_table(header, [*rows, ["Geometric mean", "", *means, *[""] * (len(header) - len(_RUNTIMES))]])
+
+
+def print_startup(startup):
+    rows = [
+        [title(name), f"{times[PEER]:.2f}", *(f"{times[b]:.2f} ({times[b] / times[PEER]:.1f})" for b in _INSTALLS)]
+        for name, times in startup.items()
+    ]
+    print_table(_RUNTIMES, rows)
+
+
+def print_tuning(by_binding):
+    def gain(result):
+        return result["ms"]["default"] / result["ms"]["tuned"]
+
+    def cell(result):
+        return f"{gain(result):.2f}x" if result["changed"] else "no change"
+
+    rows = [[title(name), *(cell(results[name]) for results in by_binding)] for name in by_binding[0]]
+    means = [f"**{statistics.geometric_mean(map(gain, results.values())):.2f}x**" for results in by_binding]
+    print_table(_RUNTIMES[1:], [*rows, ["Geometric mean", *means]])
 
 
 def draw(latency, hardware, path):
@@ -67,13 +104,16 @@ def draw(latency, hardware, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("latency", "ceiling", "chart"):
+    for name in ("results", "chart"):
         parser.add_argument(name, type=Path)
     parser.add_argument("--hardware", required=True)
     arguments = parser.parse_args()
-    latency, ceiling = (json.loads(path.read_bytes()) for path in (arguments.latency, arguments.ceiling))
-    print_table(latency, ceiling)
-    draw(latency, arguments.hardware, arguments.chart)
+    results = {path.stem: json.loads(path.read_bytes()) for path in arguments.results.glob("*.json")}
+    print_latency(results["latency"], results["ceiling"])
+    print_latency(results["further"])
+    print_startup(results["startup"])
+    print_tuning([results[f"tuning-{binding}"] for binding in _INSTALLS])
+    draw(results["latency"], arguments.hardware, arguments.chart)
 
 
 if __name__ == "__main__":

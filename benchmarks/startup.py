@@ -7,6 +7,7 @@ Export the models first: `python -m benchmarks.workloads FOLDER`.
 import argparse
 import json
 import os
+import statistics
 import sys
 import tempfile
 import time
@@ -54,23 +55,28 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     add_selection(parser, [LENGTHS])
+    parser.add_argument("--rounds", type=int, default=3, help="how many processes each median is taken over")
     parser.add_argument("--json", type=Path, help="write all figures here")
     arguments = parser.parse_args()
 
     results, agree = {}, True
     for name in selected(arguments) + [LENGTHS] * (arguments.set == "main" and not arguments.only):
-        theirs, expected = cold_run(arguments.folder, name, PEER)
-        results[name] = {PEER: theirs}
-        line = f"{name:20} ONNX Runtime {theirs:5.2f} s"
+        rounds = [
+            {runtime: cold_run(arguments.folder, name, runtime) for runtime in (PEER, *BINDINGS)}
+            for _ in range(arguments.rounds)
+        ]
+        results[name] = times = {
+            runtime: statistics.median(runs[runtime][0] for runs in rounds) for runtime in rounds[0]
+        }
+        line = f"{name:22} ONNX Runtime {times[PEER]:5.2f} s"
         for binding in BINDINGS:
-            ours, actual = cold_run(arguments.folder, name, binding)
-            results[name][binding] = ours
-            difference = relative_error(actual, expected)
+            difference = max(relative_error(runs[binding][1], runs[PEER][1]) for runs in rounds)
             agree &= difference < (5e-2 if "f16" in name else 1e-4)  # the peer sums in f16
-            line += f" | {binding} {ours:5.2f} s, {ours / theirs:.2f} times its time (difference {difference:.0e})"
+            ratio = times[binding] / times[PEER]
+            line += f" | {binding} {times[binding]:5.2f} s, {ratio:.2f} times its time (difference {difference:.0e})"
         print(line, flush=True)
-    if arguments.json:
-        arguments.json.write_text(json.dumps(results, indent=1), encoding="utf-8")
+        if arguments.json:
+            arguments.json.write_text(json.dumps(results, indent=1), encoding="utf-8")
     sys.exit(not agree)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from anygpu.providers.webgpu.compiler.target import Target
-from anygpu.providers.webgpu.kernels.matmul_tiles import COMPACT, TILES, UNIT_TILES
+from anygpu.providers.webgpu.kernels.matmul_tiles import COMPACT, TILES, UNIT_TILES, Tile
 from tests.support import WEBGPU, assert_close, labels_of, make_model, node, normal, open_session, relative_error
 
 
@@ -51,6 +51,11 @@ def test_register_tiles(monkeypatch, tile, case):
     sizes, parts, dtype = CASES[case]
     model, feeds, expected = layer(*sizes(tile), dtype)
     assert_close(run_with(monkeypatch, tile, parts, model, feeds), expected)
+
+
+def test_a_long_epilogue_runs_in_a_loop(monkeypatch):
+    model, feeds, expected = layer(67, 68, 20, np.float16)
+    assert_close(run_with(monkeypatch, Tile(64, 64, 16, 8, 4), 1, model, feeds), expected)
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -91,7 +91,7 @@ SOME = Tile(32, 4, 16)  # 12 x 197: 16.4, against 22.1 for FEW
 MANY = Tile(32, 2, 8)  # 384 x 128: 89.5, against 97.6 for LONG. With eight rows a thread, too few warps fit: 134
 LONG = Tile(32, 4, 8)  # 6 x 1,500 in five parts: 179, against 210 in two
 TILES = (MANY, LONG, SOME, FEW, Tile(64, 4, 8), Tile(16, 2, 8), Tile(32, 4, 4), Tile(16, 1, 4), Tile(8, 1, 4))
-_LEAST_PART = 256  # keys
+_LEAST_PART = 300  # keys. 12 x 512 took a fifth longer in two parts than in one
 
 
 def ranked(problem: Problem, limits: Limits, compute_units: int) -> list[tuple[Tile, int]]:
