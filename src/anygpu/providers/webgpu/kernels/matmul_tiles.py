@@ -159,6 +159,13 @@ def cost(problem: Problem, tile: AnyTile, parts: int, compute_units: int, *, unp
     return math.hypot(busy, waiting) + second_pass * (parts > 1)
 
 
+def _handicap(tile: AnyTile, parts: int, unpacks: bool) -> float:
+    # Split, a large tile on the matrix units takes NVIDIA's driver 0.5 s to compile, not 0.17 s. So it has to gain
+    # much, as it does by dequantising each weight for more rows.
+    compiles_slowly = isinstance(tile, UnitTile) and tile.rows > 64 and parts > 1 and not unpacks
+    return 1.3 if compiles_slowly or tile in _SELDOM_BEST else 1
+
+
 @lru_cache(maxsize=4096)
 def ranked(
     problem: Problem, limits: Limits, compute_units: int, shape: MatrixShape | None, *, may_split: bool, unpacks: bool
@@ -170,8 +177,10 @@ def ranked(
     scores = {}
     for tile in tiles:
         counts = [1, *(parts for parts in splits if problem.depth % (parts * tile.depth) == 0)]
-        costs = sorted((cost(problem, tile, parts, compute_units, unpacks=unpacks), parts) for parts in counts)
+        costs = [
+            (cost(problem, tile, n, compute_units, unpacks=unpacks) * _handicap(tile, n, unpacks), n) for n in counts
+        ]
         # A tile's further splits move back, so that tuning tries several tiles among its first few candidates.
-        for place, (microseconds, parts) in enumerate(costs):
-            scores[tile, parts] = microseconds * 1.1**place * (1.3 if tile in _SELDOM_BEST else 1)
+        for place, (microseconds, parts) in enumerate(sorted(costs)):
+            scores[tile, parts] = microseconds * 1.1**place
     return sorted(scores, key=scores.__getitem__)
