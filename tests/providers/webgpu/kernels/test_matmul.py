@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from anygpu.providers.webgpu.compiler.target import Target
-from anygpu.providers.webgpu.kernels.matmul_tiles import COMPACT, TILES, UNIT_TILES, Tile
+from anygpu.providers.webgpu.compiler.target import Limits, Target
+from anygpu.providers.webgpu.kernels.matmul_tiles import COMPACT, TILES, UNIT_TILES, Problem, Tile, ranked
 from tests.support import WEBGPU, assert_close, labels_of, make_model, node, normal, open_session, relative_error
 
 
@@ -51,6 +51,15 @@ def test_register_tiles(monkeypatch, tile, case):
     sizes, parts, dtype = CASES[case]
     model, feeds, expected = layer(*sizes(tile), dtype)
     assert_close(run_with(monkeypatch, tile, parts, model, feeds), expected)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "split"), [((4096, 4096, 4096), False), ((2048, 4096, 11008), False), ((49, 512, 4608), True)]
+)
+def test_only_a_product_that_leaves_the_device_empty_is_split(sizes, split):
+    limits = Limits(workgroup_bytes=49152)
+    (_, parts), *_ = ranked(Problem(1, *sizes), limits, 132, None, may_split=True, unpacks=False)
+    assert (parts > 1) == split
 
 
 def test_a_long_epilogue_runs_in_a_loop(monkeypatch):

@@ -149,7 +149,7 @@ def cost(problem: Problem, tile: AnyTile, parts: int, compute_units: int, *, unp
         step_latency, latency_per_product, start = 0.2, 9.4e-4, 0.0
     resident = max(1, min(65536 // (registers * threads), 6400 // max(tile.shared_quads, 1), 2048 // threads))
 
-    groups = problem.batch * parts * math.ceil(problem.rows / tile.rows) * math.ceil(problem.columns / tile.columns)
+    groups = parts * _workgroups(problem, tile)
     per_unit, steps = math.ceil(groups / compute_units), math.ceil(problem.depth / parts / tile.depth)
     results = tile.rows * tile.columns
     busy = per_unit * results * (steps * tile.depth * per_product + per_result)
@@ -159,11 +159,18 @@ def cost(problem: Problem, tile: AnyTile, parts: int, compute_units: int, *, unp
     return math.hypot(busy, waiting) + second_pass * (parts > 1)
 
 
-def _handicap(tile: AnyTile, parts: int, unpacks: bool) -> float:
+def _workgroups(problem: Problem, tile: AnyTile) -> int:
+    return problem.batch * math.ceil(problem.rows / tile.rows) * math.ceil(problem.columns / tile.columns)
+
+
+def _handicapped(problem: Problem, tile: AnyTile, parts: int, compute_units: int, unpacks: bool) -> float:
     # Split, a large tile on the matrix units takes NVIDIA's driver 0.5 s to compile, not 0.17 s. So it has to gain
     # much, as it does by dequantising each weight for more rows.
-    compiles_slowly = isinstance(tile, UnitTile) and tile.rows > 64 and parts > 1 and not unpacks
-    return 1.3 if compiles_slowly or tile in _SELDOM_BEST else 1
+    compiles_slowly = isinstance(tile, UnitTile) and tile.rows > 64 and not unpacks
+    # Splitting such a product gains a few percent at best, and takes several times its result's memory.
+    fills_device = _workgroups(problem, tile) >= 4 * compute_units
+    unwanted = tile in _SELDOM_BEST or (parts > 1 and (compiles_slowly or fills_device))
+    return cost(problem, tile, parts, compute_units, unpacks=unpacks) * (1.3 if unwanted else 1)
 
 
 @lru_cache(maxsize=4096)
@@ -177,10 +184,8 @@ def ranked(
     scores = {}
     for tile in tiles:
         counts = [1, *(parts for parts in splits if problem.depth % (parts * tile.depth) == 0)]
-        costs = [
-            (cost(problem, tile, n, compute_units, unpacks=unpacks) * _handicap(tile, n, unpacks), n) for n in counts
-        ]
+        costs = sorted((_handicapped(problem, tile, parts, compute_units, unpacks), parts) for parts in counts)
         # A tile's further splits move back, so that tuning tries several tiles among its first few candidates.
-        for place, (microseconds, parts) in enumerate(sorted(costs)):
+        for place, (microseconds, parts) in enumerate(costs):
             scores[tile, parts] = microseconds * 1.1**place
     return sorted(scores, key=scores.__getitem__)
