@@ -62,7 +62,7 @@ def print_latency(latency, ceiling=None):
         rows.append([title(name), f"{theirs:.2f}", *ours, *cuda, f"{max(result['gpu_bytes'].values()) / 1e6:.0f}"])
     means = [f"**{statistics.geometric_mean(speedups(latency, binding)):.1f}x**" for binding in _INSTALLS]
     header = [*_RUNTIMES, *["PyTorch CUDA"] * bool(ceiling), "anygpu's GPU memory, MB"]
-    print_table(header, [*rows, ["Geometric mean", "", *means, *[""] * (len(header) - len(_RUNTIMES))]])
+    print_table(header, [*rows, *[["Geometric mean", "", *means, "", ""]] * bool(ceiling)])
 
 
 def print_startup(startup):
