@@ -34,6 +34,7 @@ _TITLES = {
 }
 _INSTALLS = {"dawn": ("anygpu[dawn]", "#1f5fa8"), "wgpu": ("anygpu", "#8fb8e3")}
 _RUNTIMES = ["ONNX Runtime WebGPU", *(f"`{label}`" for label, _ in _INSTALLS.values())]
+_MEMORY = "anygpu's GPU memory, MB"
 
 
 def title(name):
@@ -53,16 +54,28 @@ def print_table(header, rows):
     print()
 
 
-def print_latency(latency, ceiling=None):
+def timing_cells(name, result):
+    theirs = result["ms"][result["peer"]]
+    ours = [f"{result['ms'][binding]:.2f} ({theirs / result['ms'][binding]:.1f}x)" for binding in _INSTALLS]
+    return [title(name), f"{theirs:.2f}", *ours]
+
+
+def memory_cell(result):
+    return f"{max(result['gpu_bytes'].values()) / 1e6:.0f}"
+
+
+def print_latency(latency, ceiling):
     rows = []
     for name, result in latency.items():
-        theirs = result["ms"][result["peer"]]
-        ours = [f"{result['ms'][binding]:.2f} ({theirs / result['ms'][binding]:.1f}x)" for binding in _INSTALLS]
-        cuda = [f"{min(ceiling[name].values()):.2f}{'' if 'graph' in ceiling[name] else ' eager'}"] if ceiling else []
-        rows.append([title(name), f"{theirs:.2f}", *ours, *cuda, f"{max(result['gpu_bytes'].values()) / 1e6:.0f}"])
+        cuda = f"{min(ceiling[name].values()):.2f}{'' if 'graph' in ceiling[name] else ' eager'}"
+        rows.append([*timing_cells(name, result), cuda, memory_cell(result)])
     means = [f"**{statistics.geometric_mean(speedups(latency, binding)):.1f}x**" for binding in _INSTALLS]
-    header = [*_RUNTIMES, *["PyTorch CUDA"] * bool(ceiling), "anygpu's GPU memory, MB"]
-    print_table(header, [*rows, *[["Geometric mean", "", *means, "", ""]] * bool(ceiling)])
+    print_table([*_RUNTIMES, "PyTorch CUDA", _MEMORY], [*rows, ["Geometric mean", "", *means, "", ""]])
+
+
+def print_further(latency):
+    rows = [[*timing_cells(name, result), memory_cell(result)] for name, result in latency.items()]
+    print_table([*_RUNTIMES, _MEMORY], rows)
 
 
 def print_startup(startup):
@@ -110,7 +123,7 @@ def main():
     arguments = parser.parse_args()
     results = {path.stem: json.loads(path.read_bytes()) for path in arguments.results.glob("*.json")}
     print_latency(results["latency"], results["ceiling"])
-    print_latency(results["further"])
+    print_further(results["further"])
     print_startup(results["startup"])
     print_tuning([results[f"tuning-{binding}"] for binding in _INSTALLS])
     draw(results["latency"], arguments.hardware, arguments.chart)

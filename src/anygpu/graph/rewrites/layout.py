@@ -67,14 +67,11 @@ def _group_norm(result: Tensor, sunk: Container[Tensor]) -> Tensor | None:
         varying = [x for x in tensor.inputs if not same(x.with_rank(3).shape[2], 1)]
         if len(varying) != 1 or not same_shape(varying[0].shape, tensor.shape):
             return None
-        steps.append((tensor, tensor := varying[0]))
-    if (
-        not isinstance(tensor.op, Reshape)
-        or (x := tensor.inputs[0]) not in sunk
-        or not same_shape(x.shape, result.shape)
-    ):
+        steps.append((tensor, varying[0]))
+        tensor = varying[0]
+    if not isinstance(tensor.op, Reshape) or (x := tensor.inputs[0]) not in sunk:
         return None
-    if not same(batch, x.shape[0]) or not divisible(channels, groups):
+    if not same_shape(x.shape, result.shape) or not same(batch, x.shape[0]) or not divisible(channels, groups):
         return None
     absorb_origins(result, [x, *(operand for step, main in steps for operand in step.inputs if operand is not main)])
     moved = x.permute(channels_last_order(x.rank))

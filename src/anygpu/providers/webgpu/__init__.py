@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from anygpu.providers.base import Provider
@@ -27,17 +26,22 @@ def open_provider(given: Mapping[str, Any], *, hardware_only: bool = False) -> P
     from anygpu.providers.webgpu.options import Options
     from anygpu.providers.webgpu.runtime.adapters import choose_adapter
     from anygpu.providers.webgpu.runtime.binding import import_ahead
-    from anygpu.providers.webgpu.runtime.device import open_device
+    from anygpu.providers.webgpu.runtime.device import Device, open_device
 
     options = Options.parse(given)
+
+    def find_and_open() -> Device:
+        return open_device(
+            choose_adapter(options.binding, options.adapter, low_power=options.low_power, hardware_only=hardware_only)
+        )
+
     import_ahead(options.binding)
-    choose = partial(choose_adapter, low_power=options.low_power, hardware_only=hardware_only)
     with ThreadPoolExecutor(1) as pool:  # the driver takes tenths of a second, which loading the compiler fills
-        opening = pool.submit(lambda: open_device(choose(options.binding, options.adapter)))
+        opening = pool.submit(find_and_open)
         from anygpu.providers.webgpu.compiler.kernel import load_common_templates
         from anygpu.providers.webgpu.provider import WebGpuProvider
 
-        load_common_templates()
+        load_common_templates(until=opening.done)
     device = opening.result()
     target = options.applied_to(device.target)
     if target.uses("tuning"):

@@ -159,15 +159,15 @@ class Kernel:
         f.lines.append(f"return {value};")
         self.define(f"{name}({_parameters(axes)}) -> {kind}", f)
 
-    def writer(self, name: str, *, width: int = 1, **axes: Dim | Tiled) -> int:
-        """Define `name(*axes, value)`, which runs the epilogue and stores. Places past the end are ignored.
-
-        Gives the characters of library code that each call brings with it, as a measure of its time to compile.
-        """
+    def writer(self, name: str, *, width: int = 1, **axes: Dim | Tiled) -> None:
+        """Define `name(*axes, value)`, which runs the epilogue and stores. Places past the end are ignored."""
         f = Function(self)
         places = self._places(f, axes, width)
         self._store(f, places, self._finished(f, places))
         self.define(f"{name}({_parameters(axes)}, value: {_value_type(self._group.subject, width)})", f)
+
+    def epilogue_size(self) -> int:
+        """Right after `writer`: the characters of library code that each call of it brings, and a driver compiles."""
         result = self._bindings[self._assembly.storage(self._group.root)]
         return len(scalars.library_for(result.declaration(0) + self._functions[-1]))
 
@@ -183,8 +183,9 @@ class Kernel:
 
     def _places(self, f: Function, axes: dict[str, Dim | Tiled], width: int) -> list[Lane]:
         """Where the lanes of the kernel's value end up in the group's result."""
+        assert self._group.anchor is not None
         places = []
-        for at, inside in _lanes(f, self._group.subject, axes, width):
+        for at, inside in _lanes(f, self._group.anchor, axes, width):
             for view in self._group.views:
                 op = view.op
                 moved = [at[axis] for axis in op.axes] if isinstance(op, Permute) else None
@@ -234,10 +235,7 @@ class Kernel:
     ) -> None:
         """Render `kernels/<template>.wgsl`. Its parameters must be hashable; pass sizes through `size`."""
         fits = dims.is_static([workgroups]) and workgroups <= self.target.limits.workgroups_per_dimension
-        body = _render(
-            template,
-            (*parameters.items(), ("workgroups", None if fits else self.size(workgroups))),
-        )
+        body = _render(template, (*parameters.items(), ("workgroups", None if fits else self.size(workgroups))))
         if self.target.ends_long_loops and "for (" in body:
             body = body.rstrip().removesuffix("}") + self._check_that_loops_still_run() + "}\n"
         body = "".join(self._functions) + body
@@ -282,8 +280,11 @@ class Kernel:
         return "".join(f"  {line}\n" for line in ["{", *f.lines, "}"])
 
 
-def load_common_templates() -> None:
+def load_common_templates(until: Callable[[], bool]) -> None:
+    """To fill a wait. The others load when a kernel needs them."""
     for name in ("common", "map", "matmul", "rows", "reduce", "attention", "attention_flash"):
+        if until():
+            return
         _TEMPLATES.get_template(f"{name}.wgsl")
 
 

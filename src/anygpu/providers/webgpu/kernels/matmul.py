@@ -111,7 +111,7 @@ def build_matmul(op: TiledMatMul, y: Tensor, kernel: Kernel) -> None:
             PANELS=tile.panels.number,
             PANEL=tile.panels.quads,
             LAYERS=tile.panels.layers,
-            # Given a constant, NVIDIA's driver unrolls the loop, which compiles twice as long and runs no faster.
+            # Given a constant, NVIDIA's driver takes twice as long to compile this, and it runs no faster.
             steps=kernel.uniform(steps),
             M=shape.rows,
             N=shape.columns,
@@ -120,8 +120,8 @@ def build_matmul(op: TiledMatMul, y: Tensor, kernel: Kernel) -> None:
             **common,
         )
     else:
-        epilogue = kernel.writer("store", width=4, batch=batch, row=row, column=column)
-        loops = epilogue > _LONG_EPILOGUE and tile.thread_rows == 8 and tile.slices == 1
+        kernel.writer("store", width=4, batch=batch, row=row, column=column)
+        loops = tile.thread_rows == 8 and tile.slices == 1 and kernel.epilogue_size() > _LONG_EPILOGUE
         kernel.launch(
             "matmul",
             workgroups,

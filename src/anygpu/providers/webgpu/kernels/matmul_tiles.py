@@ -130,9 +130,9 @@ AnyTile = Tile | UnitTile
 def cost(problem: Problem, tile: AnyTile, parts: int, compute_units: int, *, unpacks: bool = False) -> float:
     """Microseconds, roughly: a compute unit is either busy, or waiting for loads with too few workgroups to hide it.
 
-    The constants are a fit to 13 candidates for each of 186 products and convolutions, timed inside 15 models on an
-    H100. A model's products then take on average 3% longer than with the fastest of each. `unpacks` says that each
-    load of the second operand dequantises it.
+    The constants are fits to timings on an H100: for register tiles, of 13 candidates for each of 186 products and
+    convolutions inside 15 models. A model's products then take on average 3% longer than with the fastest of each.
+    `unpacks` says that each load of the second operand dequantises it; that term is an estimate from its arithmetic.
     """
     edges = 1 / tile.rows + 1 / tile.columns
     if isinstance(tile, UnitTile):

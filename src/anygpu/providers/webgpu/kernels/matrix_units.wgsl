@@ -83,7 +83,7 @@ fn fetch_b(batch: u32, first_quad: u32, step: u32, place: u32) -> vec4<u32> {
 
   let own_row = first_row + block / {{ ACROSS }}u * {{ BLOCK_ROWS }}u;
   let own_quad = first_quad + block % {{ ACROSS }}u * {{ STRIP }}u;
-  {# A loop, so that the epilogue's code appears once and compiles sooner. #}
+  {# A loop, so that the epilogue's code appears only BATCH times and compiles sooner. #}
   for (var band = 0u; band < {{ FM }}u; band++) {
     workgroupBarrier();
 {% for i in range(FM) %}

@@ -19,7 +19,7 @@ from anygpu.providers.webgpu.compiler.target import Target
 MOST_UNROLLED = 32
 # Elements for each result from which two rounds pay: along rows, and down the columns of a large tensor.
 _LONG, _TALL = 16384, 1024
-MUCH = 2048  # elements for each compute unit, from which memory traffic costs more than a dispatch
+_LARGE = 2048  # elements for each compute unit, from which memory traffic costs more than a dispatch
 _CHUNKS = 256
 
 
@@ -41,6 +41,16 @@ def power_of_two(at_least: float, most: int) -> int:
     return power
 
 
+def strided_axes(x: Tensor, axes: Sequence[int]) -> list[int]:
+    """Those of the axes that have another inside them, so that neighbours along them lie apart in memory."""
+    kept = [axis for axis in range(x.rank) if axis not in axes and not same(x.shape[axis], 1)]
+    return [axis for axis in axes if kept and axis < kept[-1]]
+
+
+def is_large(x: Tensor, target: Target) -> bool:
+    return estimate(x.size) > _LARGE * target.compute_units
+
+
 @lowers(Reduce)
 def lower_reduce(op: Reduce, y: Tensor, target: Target) -> Tensor | None:
     x = y.inputs[0]
@@ -51,13 +61,11 @@ def lower_reduce(op: Reduce, y: Tensor, target: Target) -> Tensor | None:
         return x.cast(UINT32).then(op).cast(BOOL)
     # Too few results to fill the device: a first round makes more. Columns need that sooner, or each
     # workgroup would read a sliver of every cache line.
-    kept = [axis for axis in range(x.rank) if axis not in op.axes and not same(x.shape[axis], 1)]
-    above = [axis for axis in op.axes if kept and axis < kept[-1]]
-    tall = (
-        estimate(product(x.shape[axis] for axis in above)) >= _TALL and estimate(x.size) > MUCH * target.compute_units
-    )
+    strided = strided_axes(x, op.axes)
+    height = estimate(product(x.shape[axis] for axis in strided))
+    tall = height >= _TALL and is_large(x, target)
     if estimate(y.size) < 64 * target.compute_units and (tall or estimate(depth) > _LONG):
-        return _in_two_rounds(op, y, above if tall else op.axes)
+        return _in_two_rounds(op, y, strided if tall else op.axes)
     return _around(x, op.axes).then(ReduceMiddle(op.function)).reshape(y.shape)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from anygpu.graph import dims
-from anygpu.graph.dims import ceil_div, divisible, estimate, product, same
+from anygpu.graph.dims import ceil_div, divisible, estimate, product
 from anygpu.graph.dtypes import FLOAT32, is_float
 from anygpu.graph.primitives.base import Primitive
 from anygpu.graph.primitives.reductions import Normalize, Softmax
@@ -15,7 +15,7 @@ from anygpu.providers.webgpu.compiler import scalars
 from anygpu.providers.webgpu.compiler.kernel import Kernel, Tiled
 from anygpu.providers.webgpu.compiler.registry import builds, lowers
 from anygpu.providers.webgpu.compiler.target import Target
-from anygpu.providers.webgpu.kernels.reduce import MUCH, power_of_two
+from anygpu.providers.webgpu.kernels.reduce import is_large, power_of_two, strided_axes
 
 _MOST_KEPT = 8
 # One workgroup takes a whole row, so a few rows longer than this are faster as plain reductions.
@@ -39,8 +39,7 @@ def _by_rows(y: Tensor, axes: Sequence[int], rows: Rows, target: Target) -> Tens
     count, length = (product(x.shape[axis] for axis in chosen) for chosen in (others, axes))
     few_and_long = estimate(length) > _LONG and estimate(count) < target.compute_units
     # Such as a group or instance norm in channels-last layout, whose rows share every cache line.
-    interleaved = any(axis > axes[0] and not same(x.shape[axis], 1) for axis in others)
-    scattered = interleaved and not rows.softmax and estimate(x.size) > MUCH * target.compute_units
+    scattered = not rows.softmax and strided_axes(x, axes) and is_large(x, target)
     if not target.uses("row_kernels") or few_and_long or scattered:
         return y.op.expand(x)
     order = [*others, *axes]
