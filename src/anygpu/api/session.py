@@ -112,7 +112,7 @@ class InferenceSession:
 
         requested = paired_providers(providers, provider_options)  # only once, since they may hold iterators
         open_ahead(requested, cached=not is_switched_on(options, NO_CACHE_ENTRY))
-        self._definition = self._spanned("model_loading", _defined, source, options)
+        self._definition = self._spanned("model_loading", defined, source, options)
         self._interface = self._definition.interface.with_dimensions(options.dimension_overrides)
         self._maps = {name for name, declared in self._interface.outputs if "map(" in declared.text}
         self._spanned("session_initialization", self._open, list(requested.items()), None)
@@ -367,7 +367,7 @@ class InferenceSession:
         return program, [checked_feed(name, data.get(name), declared[name]) for name in program.names]
 
 
-def _defined(source: str | bytes, options: SessionOptions) -> Definition:
+def defined(source: str | bytes, options: SessionOptions) -> Definition:
     store = None if is_switched_on(options, NO_CACHE_ENTRY) else Store.of_user()
     maps = None if config_entry(options, MAP_DATA_ENTRY) is None else is_switched_on(options, MAP_DATA_ENTRY)
     folder = config_entry(options, DATA_FOLDER_ENTRY)

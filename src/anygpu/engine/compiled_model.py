@@ -108,6 +108,13 @@ class CompiledModel:
 
         return compile_ahead(self.machine, self.program(self.required, outputs), signature, on_progress=on_progress)
 
+    def load(self, program: Program) -> None:
+        """Have the variants that the cache had for a Program's latest way ready, and their weights on the device."""
+        for segment in program.segments()[:1]:
+            for part in segment.parts:
+                for variant in part.variants[:1]:
+                    self.machine.load(part, variant)
+
     def settle(self) -> None:
         """Wait for the plans that are being compiled in the background."""
         self.machine.settle()

@@ -6,7 +6,7 @@ import copy
 import hashlib
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -110,3 +110,32 @@ class Definition:
                     self.contents.data_file(location, "a tensor")
                 return interface
         return None
+
+
+class Composition(Definition):
+    """A function with an interface of its own, in which a model is traced. Its Programs are cached like a model's.
+
+    `build` gives that function for a choice of inputs and outputs. `recipe` says all that it depends on.
+    """
+
+    def __init__(
+        self,
+        inner: Definition,
+        recipe: str,
+        interface: Interface,
+        build: Callable[[Model, tuple[str, ...], tuple[str, ...]], Traceable],
+    ) -> None:
+        self.contents, self.store, self.interface = inner.contents, inner.store, interface
+        self._inner, self._recipe, self._build = inner, recipe, build
+
+    def decoded(self) -> Model:
+        return self._inner.decoded()
+
+    def digests(self) -> list[str]:
+        return [*self._inner.digests(), self._recipe]
+
+    def function(self, inputs: tuple[str, ...], outputs: tuple[str, ...]) -> Traceable:
+        return lambda host, arguments: self._build(self.decoded(), inputs, outputs)(host, arguments)
+
+    def store_interface(self) -> None:
+        self._inner.store_interface()

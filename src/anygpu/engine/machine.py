@@ -90,6 +90,13 @@ class Machine:
         self._provider(part).release()
         raise EPFail(f"{cause}; {self.compiling(_largest_tensor, part, symbols)}")
 
+    def settled(self, part: Part, symbols: list[int]) -> Executable | None:
+        """The one that is tuned for these symbols, if the last run used it and nothing is compiled meanwhile."""
+        loaded = self._loaded.get(part)
+        if loaded is None or loaded.latest is None or (loaded.retuning is not None and loaded.retuning.is_pending):
+            return None
+        return loaded.latest[2] if loaded.latest[0] == loaded.key(symbols) else None
+
     def variant(self, part: Part, symbols: list[int]) -> Variant:
         """The one that is right and tuned for these symbols, compiled if there is none."""
         return self.compiling(self._compile, part, symbols)

@@ -43,6 +43,9 @@ class Doubt:
         """Raise if one has failed, waiting for that if need be."""
 
 
+Download: TypeAlias = Callable[[], Array]  # waits for an array that is on its way to the host
+
+
 class DeviceArray:  # no ABC, which would make each `isinstance` several times slower
     """A tensor's data on a device. `np.asarray` fetches it, and dropping it frees the memory."""
 
@@ -55,6 +58,10 @@ class DeviceArray:  # no ABC, which would make each `isinstance` several times s
     @abstractmethod
     def fetch(self, arrays: Sequence[Any]) -> list[Array]:
         """These arrays of this one's kind, in as few waits as can be. Raises if a check behind one has failed."""
+
+    def start_download(self) -> Download:
+        """Its contents as they are now. The wait for them is not for runs that are submitted later."""
+        return self.numpy().copy
 
     @abstractmethod
     def check(self) -> None:
@@ -78,6 +85,21 @@ class Executable(ABC):
         `inputs` has, by slot, every tensor that the run still needs, here or later. One that is there twice is never
         overwritten.
         """
+
+    def repeater(self, feedback: Sequence[tuple[TensorData, TensorData]], watched: TensorData) -> Repeater | None:
+        """For the run that has just returned, which kept all its outputs. None if it can only be made anew.
+
+        `feedback` has pairs of one of its results and the input that takes this result's contents before each repeat.
+        """
+        return None
+
+
+class Repeater(ABC):
+    """Does a run again on the same memory, so that its results get new contents."""
+
+    @abstractmethod
+    def repeat(self) -> Download | None:
+        """The watched result. None, with nothing done, once its provider has run anything else."""
 
 
 @dataclass(eq=False)
@@ -154,6 +176,7 @@ class Provider(Compiler):
     """One per session, so what it holds (weights, scratch memory) is shared by all of that session's variants."""
 
     device: object = None  # that of its `DeviceArray`s
+    flops = 0.0  # a second in a large product, if it knows
 
     @abstractmethod
     def load(self, variant: Any, graph: Callable[[], Graph], like: Executable | None) -> Executable:
@@ -169,6 +192,10 @@ class Provider(Compiler):
     def resident(self, data: TensorData) -> TensorData:
         """`data` where runs can read it without a transfer: itself, if it is there already."""
         return np.asarray(data)
+
+    def zeros(self, shape: tuple[int, ...], dtype: DType) -> TensorData:
+        """Where runs can read them without a transfer."""
+        return self.resident(np.zeros(shape, dtype))
 
     def memory_use(self) -> dict[str, int]:
         """The bytes that this session holds on a device, by what they are for."""

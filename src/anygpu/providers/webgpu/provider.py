@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
 from anygpu.errors import EPFail
+from anygpu.graph.dtypes import DType
 from anygpu.providers.activity import active_activity
-from anygpu.providers.base import Compiler, DeviceLost, Executable, Provider, TensorData, Withdrawn
+from anygpu.providers.base import Compiler, DeviceLost, Executable, Provider, Repeater, TensorData, Withdrawn
 from anygpu.providers.webgpu import NAME
 from anygpu.providers.webgpu.plan import Dispatch, Plan, Shader
 from anygpu.providers.webgpu.report import note_replay
@@ -18,6 +19,7 @@ from anygpu.providers.webgpu.runtime.device import Device, open_device
 from anygpu.providers.webgpu.runtime.memory import Memory
 from anygpu.providers.webgpu.runtime.profile import time_dispatches
 from anygpu.providers.webgpu.runtime.replay import Replay
+from anygpu.providers.webgpu.runtime.resubmission import resubmission
 from anygpu.providers.webgpu.selfcheck.findings import Record
 from anygpu.providers.webgpu.target import Target
 from anygpu.store import Store
@@ -69,6 +71,8 @@ class WebGpuProvider(WebGpuCompiler, Provider):
         self.device = device
         self.memory = Memory(device, target.limits)
         self.shares_memory = target.device.unified_memory
+        self.flops = target.device.flops
+        self.runs = 0
         # While this is set, each plan runs a second time with timestamps, and its dispatches' seconds come here.
         self.on_timed: Callable[[list[tuple[Dispatch, float]]], None] | None = None
         self._loaded: WeakSet[_Loaded] = WeakSet()
@@ -106,6 +110,10 @@ class WebGpuProvider(WebGpuCompiler, Provider):
     def resident(self, data: TensorData) -> TensorData:
         self._living_device()
         return data if data.dtype.kind == "O" else self.memory.resident(data)
+
+    def zeros(self, shape: tuple[int, ...], dtype: DType) -> TensorData:
+        self._living_device()
+        return self.memory.zeros(shape, dtype)
 
     def release(self) -> None:
         if not self.device.lost:
@@ -162,10 +170,17 @@ class _Loaded(Executable):
             self.replay = replay = self._provider.replay_of(self._plan)
         return replay.device.exclusively(self._run, replay, symbols, inputs, keep)
 
+    def repeater(self, feedback: Sequence[tuple[TensorData, TensorData]], watched: TensorData) -> Repeater | None:
+        provider, runs = self._provider, self._provider.runs
+        if self.replay is None or provider.on_timed is not None or active_activity():
+            return None
+        return resubmission(self.replay, provider.memory, feedback, watched, lambda: provider.runs == runs)
+
     def _run(
         self, replay: Replay, symbols: list[int], inputs: Mapping[int, TensorData], keep: Sequence[bool]
     ) -> list[TensorData]:
         provider = self._provider
+        provider.runs += 1
         results = replay.run(symbols, inputs, keep)
         if provider.on_timed is not None and replay.recording is not None:
             seconds = time_dispatches(replay.device, replay.recording)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -13,7 +14,7 @@ import numpy as np
 from anygpu.graph.dtypes import Array, DType
 from anygpu.graph.weights import Weight
 from anygpu.providers.activity import noted
-from anygpu.providers.base import DeviceArray, DeviceLost, OutOfMemory, TensorData
+from anygpu.providers.base import DeviceArray, DeviceLost, Download, OutOfMemory, TensorData
 from anygpu.providers.webgpu.device_profile import Limits
 from anygpu.providers.webgpu.runtime.chain import Buffers, Chain
 from anygpu.providers.webgpu.runtime.copying import THREADS, as_bytes
@@ -62,6 +63,13 @@ class GpuArray(DeviceArray):
         wanted = [(array.buffer, array.shape, array.dtype) for array in arrays]
         with noted("read-back", ", ".join(f"{dtype.name}{list(shape)}" for _, shape, dtype in wanted)):
             return device.exclusively(lambda: ledger_of(device).checked_fetch(wanted, verdicts_of(arrays)))
+
+    def start_download(self) -> Download:
+        device, wanted = self.buffer.device, (self.buffer, self.shape, self.dtype)
+        if isinstance(self.buffer, Chain):
+            return super().start_download()
+        finish = device.exclusively(lambda: ledger_of(device).start_checked_fetch(wanted, verdicts_of([self])))
+        return partial(device.exclusively, finish)
 
     def check(self) -> None:
         for verdict in verdicts_of([self]):
@@ -144,6 +152,14 @@ class Memory:
             return data
         host = np.asarray(data)
         return GpuArray(self._device.exclusively(self._uploaded, host), host.shape, host.dtype)
+
+    def zeros(self, shape: tuple[int, ...], dtype: DType) -> GpuArray:
+        """WebGPU clears each new buffer."""
+        return GpuArray(self._device.exclusively(self.allocate, math.prod(shape) * dtype.itemsize), shape, dtype)
+
+    def pool(self) -> dict[Hashable, Buffers]:
+        """The pooled buffers as they are now. Whoever holds these keeps them through a `release`."""
+        return dict(self._pool)
 
     def writable(self, data: TensorData, *, is_needed: bool, role: int) -> GpuArray:
         """`data` on the device for a run to overwrite: a copy, if it `is_needed` as it is, or has other owners."""

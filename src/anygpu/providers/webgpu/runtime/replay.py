@@ -60,6 +60,7 @@ class Recording:
     copies: list[tuple[Any, int, int]]  # a buffer's handle, and the offset and size of its copy
     parts: list[tuple[int, tuple[int, ...], DType]]
     staging: Any
+    is_heavy: bool  # whether its work is more than one submission may hold
     encoded: list[Any] = field(default_factory=list)
 
 
@@ -245,7 +246,8 @@ class Replay:
             (offset, (), UINT32) if n == self._status else (offset, sizes.shapes[n], self._dtypes[n])
             for n, offset in zip(fetched, offsets)
         ]
-        return Recording(batches, self._bound[1], [copy for copy in copies if copy[2]], parts, staging.handle)
+        copies = [copy for copy in copies if copy[2]]
+        return Recording(batches, self._bound[1], copies, parts, staging.handle, bool(sizes.capacities))
 
     def _bind_group(self, number: int, variable: Given) -> Any:
         dispatch, kept = self.plan.dispatches[number], self._bind_groups[number]

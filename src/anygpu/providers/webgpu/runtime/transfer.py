@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import accumulate, takewhile
+from typing import Any
 
 import numpy as np
 
@@ -31,6 +32,7 @@ class Transfers:
         self._staging: list[Buffer | None] = [None, None]
         self._spent: Buffer | None = None  # still to be mapped again
         self._readback: Buffer | None = None
+        self._mailboxes: list[Buffer] = []  # the free ones, for downloads that are waited for later
 
     def upload(self, buffer: Buffers, array: Array, start: int = 0) -> None:
         device, data = self._device, as_bytes(array)
@@ -105,14 +107,37 @@ class Transfers:
             return [array for each in wanted for array in self.download([each])]
         if not single:
             return [self._download_chain(*wanted[0])]
-        device, staging, encoder = self._device, self.readback(total), self._device.encoder()
-        for buffer, offset, size in zip(single, offsets, sizes):
+        staging = self.readback(total)
+        self._submit_copies(self._device.encoder(), single, offsets, sizes, staging, total)
+        return self.receive(staging, total, [(offset, *each[1:]) for offset, each in zip(offsets, wanted)])
+
+    def start_download(self, wanted: Sequence[Wanted], encoder: Any) -> Callable[[], list[Array]]:
+        """Submits the encoder with copies of a few small arrays at its end. Gives the function that waits for them."""
+        sizes = [math.prod(shape) * dtype.itemsize for _, shape, dtype in wanted]
+        *offsets, total = accumulate(map(aligned, sizes), initial=0)
+        mailbox = self._mailboxes.pop() if self._mailboxes else None
+        if mailbox is None or mailbox.size < total:
+            mailbox = Buffer(self._device, max(total, _PAGE), MAP_READ | COPY_DST)
+        self._submit_copies(encoder, [buffer for buffer, _, _ in wanted], offsets, sizes, mailbox, total)
+
+        def finish() -> list[Array]:
+            data = mailbox.mapped(total, writable=False).copy()
+            mailbox.unmap()
+            self._mailboxes.append(mailbox)
+            return [np.ndarray(shape, dtype, data, offset) for (_, shape, dtype), offset in zip(wanted, offsets)]
+
+        return finish
+
+    def _submit_copies(
+        self, encoder: Any, buffers: Sequence[Any], offsets: list[int], sizes: list[int], staging: Buffer, total: int
+    ) -> None:
+        device = self._device
+        for buffer, offset, size in zip(buffers, offsets, sizes):
             device.lib.wgpuCommandEncoderCopyBufferToBuffer(
                 encoder, buffer.handle, 0, staging.handle, offset, words(size)
             )
         device.submit(device.finish(encoder))
         staging.start_mapping(MAP_READ, total)
-        return self.receive(staging, total, [(offset, *each[1:]) for offset, each in zip(offsets, wanted)])
 
     def _download_chain(self, chain: Buffers, shape: tuple[int, ...], dtype: DType) -> Array:
         data = as_bytes(array := np.empty(shape, dtype))

@@ -6,7 +6,7 @@ of each run that reads them. Fetching one of them reads the ledger too, and rais
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import NoReturn
@@ -77,20 +77,42 @@ class Ledger:
         """The arrays, in one wait that also settles the verdicts."""
         waits = any(verdict.is_pending for verdict in verdicts)
         arrays = self._settle(wanted) if waits else self._transfers.download(wanted)
-        for verdict in verdicts:
-            if verdict.error is not None:
-                verdict.error.report()
+        _report(verdicts)
         return arrays
+
+    def start_checked_fetch(self, wanted: Wanted, verdicts: Collection[Verdict]) -> Callable[[], Array]:
+        """Gives the function that waits for the array, and settles the verdicts of the runs before it."""
+        pending = list(self._pending)
+        statuses = (self._buffer, (max(len(pending), 1),), UINT32)
+        download = self._transfers.start_download([wanted, statuses], self._device.encoder())
+
+        def finish() -> Array:
+            array, statuses = download()
+            _pronounce(pending, statuses)
+            _report(verdicts)
+            return array
+
+        return finish
 
     def _settle(self, wanted: Sequence[Wanted]) -> list[Array]:
         *arrays, statuses = self._transfers.download([*wanted, (self._buffer, (len(self._pending),), UINT32)])
-        for verdict, failed in zip(self._pending, statuses.tolist()):
-            if verdict.is_pending:
-                own = Failure(verdict.checks[failed - 1]) if failed and verdict.checks else None
-                verdict.error = next((source.error for source in verdict.sources if source.error), own)
-                verdict.is_pending, verdict.sources = False, ()
+        _pronounce(self._pending, statuses)
         self._pending = []
         return arrays
+
+
+def _pronounce(verdicts: Sequence[Verdict], statuses: Array) -> None:
+    for verdict, failed in zip(verdicts, statuses.tolist()):
+        if verdict.is_pending:
+            own = Failure(verdict.checks[failed - 1]) if failed and verdict.checks else None
+            verdict.error = next((source.error for source in verdict.sources if source.error), own)
+            verdict.is_pending, verdict.sources = False, ()
+
+
+def _report(verdicts: Collection[Verdict]) -> None:
+    for verdict in verdicts:
+        if verdict.error is not None:
+            verdict.error.report()
 
 
 @cache
