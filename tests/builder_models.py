@@ -131,7 +131,13 @@ def _save_checkpoint(name, folder):
                 parameter += torch.randn_like(parameter) / 5
             else:
                 parameter.normal_(std=0.5 if "embed" in label or parameter.shape[-1] < 8 else 0.15)
-    model.save_pretrained(folder)
+    weights = model.state_dict()
+    if name == "gpt-oss":  # whose experts the builder quantises from the 4-bit floats that it is published in
+        for label in [label for label in weights if label.endswith(("gate_up_proj", "down_proj"))]:
+            count, depth, columns = weights[label].shape
+            weights[f"{label}_blocks"] = torch.randint(256, (count, columns, depth // 32, 16), dtype=torch.uint8)
+            weights[f"{label}_scales"] = torch.randint(122, 124, (count, columns, depth // 32), dtype=torch.uint8)
+    model.save_pretrained(folder, state_dict=weights)
     _save_tokenizer(folder)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from tests.conformance.cases import node_cases
 from tests.conformance.outcomes import listed
+from tests.providers.webgpu.kernels.test_experts import four_bit_experts
 from tests.providers.webgpu.kernels.test_sequential import linear_attention, lstm
 from tests.quantized import n_bits_node
 from tests.support import WEBGPU, ints, make_model, normal, single_node
@@ -61,6 +62,8 @@ LARGER = {
     ),
     "4-bit product": lambda: _packed(40),
     "4-bit matrix and vector": lambda: _packed(1),
+    "4-bit experts for a token": lambda: four_bit_experts(1),
+    "4-bit experts for a prompt": lambda: four_bit_experts(40, inner=64, dynamic=True),
     "winograd": lambda: _convolution((1, 64, 96, 96), (64, 64, 3, 3)),
     "depthwise convolution": lambda: _convolution((1, 16, 20, 20), (16, 1, 3, 3), group=16),
     "causal attention": lambda: _attention(200, 200, is_causal=1),

@@ -30,6 +30,7 @@ FAST_PATHS = {
     "qdq_fusion": "products of dequantised operands as products of the quantised ones",
     "packed_dot": "packed dot products in 8-bit matrix products and convolutions",
     "packed_matvec": "the matrix-vector kernel for weights that are quantised in blocks",
+    "expert_matvec": "the matrix-vector kernel for a mixture's quantised experts",
 }
 
 

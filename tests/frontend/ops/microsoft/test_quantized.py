@@ -87,3 +87,14 @@ def test_channels_last_forms(provider):
     check(provider, *single_node("NhwcMaxPool", [x], kernel_shape=[2, 3], pads=[1, 0, 0, 1], domain="com.microsoft"))
     unit = [np.float32(1), np.uint8(4)]
     check(provider, *single_node("QLinearConv", [x, *unit, w, *unit, *unit], channels_last=1, domain="com.microsoft"))
+
+
+@pytest.mark.parametrize(
+    "attributes", [{"pads": [1, 0, 2, 1], "strides": [2, 1]}, {"auto_pad": "SAME_UPPER", "group": 2}]
+)
+def test_channels_last_conv(provider, attributes):
+    """ONNX Runtime has it only for GPUs. Its optimiser makes it of a Conv, with these permutes."""
+    x, w, bias = normal(2, 4, 6, 5), normal(6, 4 // attributes.get("group", 1), 3, 2), normal(6)
+    (expected,) = oracle(*single_node("Conv", [x, w, bias], **attributes))
+    x, w, expected = (np.moveaxis(each, 1, 3).copy() for each in (x, w, expected))
+    check(provider, *single_node("NhwcConv", [x, w, bias], domain="com.microsoft", **attributes), [expected])

@@ -15,6 +15,7 @@ from anygpu.frontend.ops.attention import (
     rotate,
     swap_heads,
 )
+from anygpu.frontend.ops.common import widened
 from anygpu.frontend.ops.indexing import checked_below
 from anygpu.frontend.ops.microsoft import MICROSOFT
 from anygpu.frontend.registry import Size, op
@@ -37,17 +38,57 @@ def rotary_embedding(
     rotary_embedding_dim: int = 0,
     scale: float = 1.0,  # has no effect in ONNX Runtime either
 ) -> Tensor:
-    require(cos.rank == 2 and cos.shape[1] > 0, "cos_cache must be a matrix with at least one column")
-    require(num_heads or not rotary_embedding_dim, "rotary_embedding_dim needs num_heads")
-    heads = by_head(x, num_heads or pin(x.shape[2] // (2 * cos.shape[1]))) if x.rank == 3 else swap_heads(x)
+    heads, half = _heads_to_turn(x, cos, sin, num_heads, rotary_embedding_dim)
     if position_ids.rank < 2:
         require(position_ids.size == 1, "position_ids is one start position, or has the shape [batch, length]")
         position_ids = counting_from(position_ids, heads.shape[1])
-    half = (rotary_embedding_dim or pin(heads.shape[3])) // 2
-    require(half <= cos.shape[1], f"the caches have {cos.shape[1]} columns, but {half} are needed")
     cos, sin = (table.slice(2, 0, half) for table in angles_at(position_ids, cos, sin))
     y = rotate(heads, cos, sin, interleaved=interleaved == 1)
     return join_heads(y) if x.rank == 3 else swap_heads(y)
+
+
+@op("MRotaryEmbedding", domain=MICROSOFT)
+def multimodal_rotary_embedding(
+    x: Tensor,
+    position_ids: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    *,
+    interleaved: int = 0,
+    is_packed_batching: int = 0,
+    mrope_layout: int = 0,
+    mrope_section: list[int],
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    scale: float = 1.0,
+) -> Tensor:
+    """A token has three positions: in time, height and width. Each of its angles follows one of them."""
+    heads, half = _heads_to_turn(x, cos, sin, num_heads, rotary_embedding_dim)
+    (batch, length), width = heads.shape[:2], cos.shape[1]
+    require(position_ids.shape == (3, batch, length), f"position_ids needs the shape {[3, batch, length]}")
+    is_valid = len(mrope_section) == 3 and min(mrope_section) >= 0 and sum(mrope_section) == half
+    require(is_valid, f"mrope_section {mrope_section} is not three counts that add up to {half}")
+    require(mrope_layout in (0, 1), f"mrope_layout is {mrope_layout}, not 0 or 1")
+    if mrope_layout:
+        followed = [angle % 3 * (angle < 3 * mrope_section[angle % 3]) for angle in range(half)]
+    else:
+        followed = np.repeat(range(3), mrope_section).tolist()
+    positions = checked_below("position_ids", position_ids, cos.shape[0]).move_axis(0, 2)
+    places = positions.take(2, Tensor.table(followed, INT32)) * width + Tensor.iota(half)
+    cos, sin = (widened(table.reshape([table.size]).take(0, places)) * scale for table in (cos, sin))
+    y = rotate(heads, cos, sin, interleaved=interleaved == 1)
+    return join_heads(y) if x.rank == 3 else swap_heads(y)
+
+
+def _heads_to_turn(x: Tensor, cos: Tensor, sin: Tensor, count: int, turned: int) -> tuple[Tensor, int]:
+    """x as [B, S, H, D], and how many angles each head takes."""
+    require(cos.rank == 2 and cos.shape[1] > 0, "cos_cache must be a matrix with at least one column")
+    require(cos.shape == sin.shape, "cos_cache and sin_cache must be matrices of one shape")
+    require(count or not turned, "rotary_embedding_dim needs num_heads")
+    heads = by_head(x, count or pin(x.shape[2] // (2 * cos.shape[1]))) if x.rank == 3 else swap_heads(x)
+    half = (turned or pin(heads.shape[3])) // 2
+    require(half <= cos.shape[1], f"the caches have {cos.shape[1]} columns, but {half} are needed")
+    return heads, half
 
 
 def counting_from(starts: Tensor, count: Dim) -> Tensor:

@@ -110,6 +110,14 @@ def channels_last_max_pool(x: Tensor, *, context: Context, **window: Any) -> Ten
     return _in_layout(lambda x: OPERATORS["", "MaxPool"](context.host, [x], window, {"outputs": 1})[0], 1)(x)
 
 
+@op("NhwcConv", domain=MICROSOFT)
+def channels_last_conv(x: Tensor, w: Tensor, bias: Tensor | None = None, *, context: Context, **window: Any) -> Tensor:
+    """The filters have their channels last too."""
+    require(x.rank == w.rank >= 3, "the input and the filter need one rank, of at least 3")
+    filters = w.permute(channels_first_order(w.rank))
+    return _in_layout(lambda x: OPERATORS["", "Conv"](context.host, [x, filters, bias], window, {}), 1)(x)
+
+
 @op("QLinearConv", domain=MICROSOFT)
 def qlinear_conv_in_layout(
     x: Tensor, *others: Quantized, channels_last: int = 0, context: Context, **window: Any

@@ -15,6 +15,7 @@ import numpy as np
 from anygpu.graph.dtypes import BOOL, FLOAT16, FLOAT32, INT8, INT32, UINT8, Array, DType
 from anygpu.graph.primitives.attention import Append, Attention
 from anygpu.graph.primitives.base import Input
+from anygpu.graph.primitives.experts import ExpertMatMul
 from anygpu.graph.primitives.products import Conv
 from anygpu.graph.primitives.quantized import Dequantize, IntegerMatMul, PackedMatMul
 from anygpu.graph.primitives.reductions import Normalize, Softmax
@@ -95,6 +96,13 @@ def _packed(feeds: Feeds) -> Tensor:
     return feeds.input(2, 256).then(PackedMatMul(4, 32), codes, scales, Tensor.scalar(8, FLOAT32))
 
 
+def _experts(feeds: Feeds) -> Tensor:
+    experts, codes = feeds.given(np.array([2, 0, 2], INT32)), feeds.weight(3, 24, 144, dtype=UINT8)
+    return feeds.input(3, 288).then(
+        ExpertMatMul(4, 32), experts, codes, feeds.weight(3, 24, 9), Tensor.scalar(8, UINT8)
+    )
+
+
 def _convolution(channels: int, groups: int) -> Callable[[Feeds], Tensor]:
     conv = Conv((14, 15), (1, 1), (1, 1), (1, 1), groups, channels_last=True)
     return lambda feeds: feeds.input(1, 14, 15, channels).then(conv, feeds.weight(channels, channels // groups, 3, 3))
@@ -148,6 +156,7 @@ PROBES = [
     Probe("a product of bytes", ("packed_dot", "tiled_matmul"), "matmul", _bytes),
     Probe("a 16-bit product", ("matrix_units", "tiled_matmul"), "matrix_units", _product(120, 72, 124, FLOAT16)),
     Probe("4-bit weights", ("packed_matvec",), "packed_matvec", _packed),
+    Probe("4-bit experts", ("expert_matvec",), "expert_matvec", _experts),
     Probe("a depthwise convolution", ("grouped_conv",), "grouped_conv", _convolution(8, groups=8)),
     Probe("a 3x3 convolution", ("winograd",), "winograd", _convolution(64, groups=1)),
     Probe("a masked softmax", ("row_kernels",), "rows", _softmax),

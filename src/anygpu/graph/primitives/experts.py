@@ -1,0 +1,62 @@
+"""The product in a mixture of experts, where each row meets the matrix that was chosen for it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from anygpu.graph.dims import Shape
+from anygpu.graph.dtypes import FLOAT32, INT32, Array, DType, widen
+from anygpu.graph.packing import unpack
+from anygpu.graph.primitives.base import Primitive
+from anygpu.graph.primitives.quantized import PackedMatMul
+
+if TYPE_CHECKING:
+    from anygpu.graph.tensor import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class ExpertMatMul(Primitive):
+    """Row r of the result is `a[r] @ w[experts[r]].T`.
+
+    The inputs are a [R, K]; experts, int32 [R] and in range; and w [E, N, K]. With `bits`, w is quantised: in its
+    place stand `PackedMatMul`'s codes, scales and zeros, each with the leading axis E unless it is a scalar.
+    """
+
+    bits: int = 0
+    block: int = 0
+    levels: tuple[float, ...] = ()
+
+    def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
+        a, _, w = inputs[:3]
+        return (a.shape[0], w.shape[1]), a.dtype
+
+    def evaluate(self, *inputs: Array) -> Array:
+        a, experts, *weights = inputs
+        y = np.empty((len(a), weights[0].shape[1]), FLOAT32)
+        packed = PackedMatMul(self.bits, self.block, self.levels)
+        for expert in np.unique(experts):
+            rows, own = experts == expert, [part[expert] if part.ndim else part for part in weights]
+            y[rows] = packed.evaluate(a[rows], *own) if self.bits else widen(a[rows]) @ widen(own[0]).T
+        return y
+
+    def expand(self, *inputs: Tensor) -> Tensor:
+        """A copy of the matrix for each of a few rows. Many rows meet all the matrices, and keep one result."""
+        a, experts, *weights = inputs
+        (rows, depth), (count, columns, _) = a.shape, weights[0].shape
+        if rows <= count:
+            w = self._floats(a, *(part.take(0, experts) if part.rank else part for part in weights))
+            return (a.unsqueeze(1) @ w.transpose()).reshape([rows, columns])
+        every = a @ self._floats(a, *weights).reshape([count * columns, depth]).transpose()
+        return every.reshape([rows * count, columns]).take(0, a.iota(rows) * count + experts)
+
+    def _floats(self, a: Tensor, *weights: Tensor) -> Tensor:
+        if not self.bits:
+            return weights[0]
+        codes, scales, zeros = weights
+        w = unpack(codes, self.bits).reshape([*scales.shape, self.block])
+        w = codes.table(self.levels, FLOAT32).take(0, w.cast(INT32)) if self.levels else w.cast(FLOAT32)
+        w = (w - zeros.unsqueeze(zeros.rank).cast(FLOAT32)) * scales.unsqueeze(3).cast(FLOAT32)
+        return w.reshape([*scales.shape[:2], scales.shape[2] * self.block]).slice(2, 0, a.shape[1]).cast(a.dtype)
