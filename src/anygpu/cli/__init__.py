@@ -3,46 +3,54 @@
 from __future__ import annotations
 
 import argparse
+import importlib
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from anygpu import __version__
-from anygpu.cli import bench, cache, check, devices, execute, explain, export, prepare, run, tune
 from anygpu.cli.output import print_any_text
 from anygpu.errors import AnyGpuError
 
+# Their modules. Only the one that runs is imported, since some import onnx.
 _COMMANDS = {
-    "run": run,
-    "devices": devices,
-    "exec": execute,
-    "explain": explain,
-    "check": check,
-    "bench": bench,
-    "tune": tune,
-    "prepare": prepare,
-    "cache": cache,
-    "export": export,
+    "run": "run",
+    "generate": "generate",
+    "chat": "chat",
+    "transcribe": "transcribe",
+    "devices": "devices",
+    "exec": "execute",
+    "explain": "explain",
+    "check": "check",
+    "bench": "bench",
+    "tune": "tune",
+    "prepare": "prepare",
+    "cache": "cache",
+    "export": "export",
 }
 _INTERRUPTED = 130
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser(names: Iterable[str] = _COMMANDS) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="anygpu", description="Run ONNX models on any GPU.")
     parser.add_argument("--version", action="version", version=f"anygpu {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
-    for name, module in _COMMANDS.items():
-        module.add_arguments(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
+    for name in names:
+        module = importlib.import_module(f"{__name__}.{_COMMANDS[name]}")
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        command.set_defaults(main=module.main)
+        module.add_arguments(command)
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     print_any_text()
-    arguments = build_parser().parse_args(argv)
+    argv = sys.argv[1:] if argv is None else argv
+    arguments = build_parser(_COMMANDS.keys() & argv[:1] or _COMMANDS).parse_args(argv)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            return _COMMANDS[arguments.command].main(arguments) or 0
+            return arguments.main(arguments) or 0
     except (AnyGpuError, OSError) as error:
         print(f"anygpu: error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
         return 1

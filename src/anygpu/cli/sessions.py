@@ -8,9 +8,9 @@ from typing import Any
 
 from anygpu.api.options import NO_CACHE_ENTRY, NO_CPU_FALLBACK_ENTRY, SessionOptions
 from anygpu.api.providers import get_all_providers
-from anygpu.errors import NoSuchFile, require
+from anygpu.errors import require
+from anygpu.generation.files import HUB, download, external_files
 
-_HUB = "hf://"
 _PROVIDERS = {name.removesuffix("ExecutionProvider").lower(): name for name in get_all_providers()}
 
 
@@ -60,23 +60,12 @@ def session_arguments(arguments: argparse.Namespace) -> tuple[SessionOptions, li
 
 def model_path(model: str) -> Path:
     """A model on the hub is fetched into its cache, with the files that hold its weights."""
-    if not model.startswith(_HUB):
+    if not model.startswith(HUB):
         return Path(model)
-    parts = model.removeprefix(_HUB).split("/", 2)
+    parts = model.removeprefix(HUB).split("/", 2)
     require(len(parts) == 3 and parts[2].endswith(".onnx"), f"{model} is not hf://OWNER/REPO/PATH.onnx")
     repository, _, revision = "/".join(parts[:2]).partition("@")
-    path = _download(repository, parts[2], revision)
-    from anygpu.frontend.loading import external_files  # with it comes onnx
-
+    path = download(repository, parts[2], revision)
     for location in external_files(path):
-        _download(repository, (PurePosixPath(parts[2]).parent / location).as_posix(), revision)
+        download(repository, (PurePosixPath(parts[2]).parent / location).as_posix(), revision)
     return path
-
-
-def _download(repository: str, file: str, revision: str) -> Path:
-    from huggingface_hub import hf_hub_download  # slow to import
-
-    try:
-        return Path(hf_hub_download(repository, file, revision=revision or None))
-    except Exception as error:  # the hub's errors have no common base
-        raise NoSuchFile(f"cannot fetch {file} from {repository}: {error}") from None

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 
 from anygpu.errors import Unsupported, require
 from anygpu.frontend.interpreter import all_nodes
@@ -94,10 +95,9 @@ class Wiring:
         """One state for a batch, from those of its rows."""
         if lengths is None or capacity is None:
             return concat(parts, 0)
-        longest, placed = lengths[0].shape[0], []
-        for length in lengths[1:]:
-            longest = dims.maximum(longest, length.shape[0])
-        for part, length in zip(parts, (length.shape[0] for length in lengths)):
+        counts = [length.shape[0] for length in lengths]
+        longest, placed = reduce(dims.maximum, counts), []
+        for part, length in zip(parts, counts):
             before = 0 if self._starts_at_front else longest - length
             after = capacity.shape[0] - before - length
             padded = part.slice(2, 0, length).pad([0, 0, before, 0], [0, 0, after, 0])

@@ -171,7 +171,7 @@ class Decoder:
         states |= {name: feed.pop(name) for name in self._caches}
         while True:
             capacity = self._make_room(states, batch, cached, self._capacity_for(cached + 1))
-            repetition, places = None, {}
+            repetition, places = None, dict[str, int]()
             for cached in range(cached, capacity):  # noqa: B020
                 changed = {steps.CACHED: number(cached)}
                 if request.allowed is not None and request.follows:

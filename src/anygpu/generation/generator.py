@@ -30,6 +30,10 @@ Prompt: TypeAlias = str | Sequence[Mapping[str, Any]] | Sequence[int]
 _MOST_ROWS = 8
 
 
+class ContextFull(InvalidArgument):
+    """A prompt leaves no room for a reply."""
+
+
 class _Row(NamedTuple):
     writer: Writer
     start: list[int]  # the decoder's prompt
@@ -108,7 +112,7 @@ class Generator:
         tokens, continues = self._tokens_of(prompt, choices)
         require(tokens, "the prompt is empty")
         if len(tokens) >= self.context:
-            raise InvalidArgument(
+            raise ContextFull(
                 f"the prompt has {len(tokens)} tokens, and the context holds {self.context} with the reply"
             )
         start = tokens if folder.encoder is None else folder.layout.start_tokens

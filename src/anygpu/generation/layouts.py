@@ -41,6 +41,8 @@ class Layout:
     start_tokens: list[int]  # of a decoder that follows an encoder
     defaults: dict[str, Any]  # of the options
     long_rotary_from: int | None
+    mel_bins: int | None = None  # of Whisper's encoder
+    suppressed: Sequence[int] = ()  # tokens that Whisper must not write
     names: dict[str, str] = field(default_factory=dict)
 
 
@@ -149,7 +151,7 @@ def _genai(files: Files, variant: str) -> Layout:
         model.tokens("decoder_start_token_id") or model.tokens("bos_token_id"),
         _Settings(shown, whole.section("search")).defaults(),
         _LONG_ROTARY_FROM.get(model.get(str, "a string", "type")),
-        {role: name for role, name in names.items() if isinstance(name, str)},
+        names={role: name for role, name in names.items() if isinstance(name, str)},
     )
 
 
@@ -185,4 +187,6 @@ def _optimum(files: Files, precision: str, decoder: PurePosixPath) -> Layout:
         _Settings(shown, document, rotary).size("original_max_position_embeddings")
         if "long_factor" in rotary
         else None,
+        config.size("num_mel_bins"),
+        generation.tokens("suppress_tokens"),
     )

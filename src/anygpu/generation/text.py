@@ -57,6 +57,9 @@ class Tokenizer:
     def decode(self, tokens: Sequence[int]) -> str:
         return self._own.decode(tokens, skip_special_tokens=True)  # type: ignore[no-any-return]
 
+    def spelling_of(self, token: int) -> str:
+        return self._own.decode([token], skip_special_tokens=False)  # type: ignore[no-any-return]
+
     def id_of(self, token: str) -> int | None:
         return self._own.token_to_id(token)  # type: ignore[no-any-return]
 

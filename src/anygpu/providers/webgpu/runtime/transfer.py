@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import accumulate, takewhile
@@ -32,7 +33,8 @@ class Transfers:
         self._staging: list[Buffer | None] = [None, None]
         self._spent: Buffer | None = None  # still to be mapped again
         self._readback: Buffer | None = None
-        self._mailboxes: list[Buffer] = []  # the free ones, for downloads that are waited for later
+        # For downloads that are waited for later, each with the function that does so.
+        self._mailboxes: dict[Buffer, weakref.ref[Callable[[], list[Array]]]] = {}
 
     def upload(self, buffer: Buffers, array: Array, start: int = 0) -> None:
         device, data = self._device, as_bytes(array)
@@ -115,18 +117,25 @@ class Transfers:
         """Submits the encoder with copies of a few small arrays at its end. Gives the function that waits for them."""
         sizes = [math.prod(shape) * dtype.itemsize for _, shape, dtype in wanted]
         *offsets, total = accumulate(map(aligned, sizes), initial=0)
-        mailbox = self._mailboxes.pop() if self._mailboxes else None
-        if mailbox is None or mailbox.size < total:
-            mailbox = Buffer(self._device, max(total, _PAGE), MAP_READ | COPY_DST)
-        self._submit_copies(encoder, [buffer for buffer, _, _ in wanted], offsets, sizes, mailbox, total)
+        mailbox = self._free_mailbox(total)
 
         def finish() -> list[Array]:
             data = mailbox.mapped(total, writable=False).copy()
             mailbox.unmap()
-            self._mailboxes.append(mailbox)
             return [np.ndarray(shape, dtype, data, offset) for (_, shape, dtype), offset in zip(wanted, offsets)]
 
+        self._mailboxes[mailbox] = weakref.ref(finish)
+        self._submit_copies(encoder, [buffer for buffer, _, _ in wanted], offsets, sizes, mailbox, total)
         return finish
+
+    def _free_mailbox(self, size: int) -> Buffer:
+        """One that nobody has emptied is dropped, but only once the driver has reported on its mapping."""
+        for mailbox, reader in list(self._mailboxes.items()):
+            if reader() is None and not mailbox.is_waiting():
+                if not mailbox.is_mapped and mailbox.size >= size:
+                    return mailbox
+                del self._mailboxes[mailbox]
+        return Buffer(self._device, max(size, _PAGE), MAP_READ | COPY_DST)
 
     def _submit_copies(
         self, encoder: Any, buffers: Sequence[Any], offsets: list[int], sizes: list[int], staging: Buffer, total: int
