@@ -5,6 +5,7 @@ from itertools import chain, zip_longest
 
 import numpy as np
 
+from tests.classical import regressor, support_vector_classifier
 from tests.conformance.cases import node_cases
 from tests.conformance.outcomes import listed
 from tests.providers.webgpu.kernels.test_experts import four_bit_experts
@@ -82,6 +83,9 @@ LARGER = {
     "large determinant": lambda: single_node(
         "Det", [np.eye(12, dtype=np.float32) + normal(2, 12, 12) / 10], dynamic=True
     ),
+    "forest": lambda: regressor(normal(70, 6), targets=3),
+    "forest, a thread for each row": lambda: regressor(normal(70, 6), count=1),
+    "coupled probabilities": lambda: support_vector_classifier(normal(70, 3), 4, probabilities=True),
     "many boxes": lambda: single_node(
         "NonMaxSuppression", [np.abs(normal(1, 600, 4)), normal(1, 2, 600), ints(600), np.float32([0.3])]
     ),

@@ -107,6 +107,10 @@ class Decoder:
             return self.graph(value) if isinstance(value, onnx.GraphProto) else value
 
         value = onnx.helper.get_attribute_value(proto)
+        if proto.type in (AttributeProto.INTS, AttributeProto.FLOATS):  # a forest has millions
+            return value
+        if proto.type == AttributeProto.STRINGS:
+            return [*map({item: decode(item) for item in set(value)}.get, value)]
         return [decode(item) for item in value] if isinstance(value, list) else decode(value)
 
     def _node(self, proto: onnx.NodeProto) -> Node:

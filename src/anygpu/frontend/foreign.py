@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Mapping
+from io import BytesIO
+from typing import Any
 
 import numpy as np
 
 from anygpu.errors import InvalidArgument
-from anygpu.graph.dtypes import FLOAT32, INT64, STRING, Array, DType, dtype_named
+from anygpu.frontend import text
+from anygpu.frontend.text import Function
+from anygpu.graph.dtypes import FLOAT32, INT64, STRING, Array, DType
 
-Function: TypeAlias = Callable[..., Sequence[Array]]
+_IMAGE_FORMATS = ["BMP", "JPEG", "JPEG2000", "TIFF", "PNG", "WEBP", "PPM"]
 
 # A map is a dict in an array of objects.
 CONVERSIONS: dict[str, tuple[Callable[[Any], Any], Any, DType]] = {
@@ -20,26 +23,18 @@ CONVERSIONS: dict[str, tuple[Callable[[Any], Any], Any, DType]] = {
 }
 
 
-def _reference(node: str, opset: int, types: list[str | None]) -> Function:
-    """`node` is a NodeProto in hexadecimal."""
-    import onnx
-    from onnx.reference import ReferenceEvaluator  # slow to import, and few models need it
+def _decode_image(pixel_format: str) -> Function:
+    from PIL import Image
 
-    from anygpu.frontend.reference_fixes import FIXED
+    def decode(encoded: Array) -> list[Array]:
+        try:
+            with Image.open(BytesIO(encoded.tobytes()), formats=_IMAGE_FORMATS) as image:
+                pixels = np.atleast_3d(np.asarray(image.convert("L" if pixel_format == "Grayscale" else "RGB")))
+        except (OSError, Image.DecompressionBombError) as error:
+            raise InvalidArgument(f"the bytes are not an image that can be decoded ({type(error).__name__})") from error
+        return [np.array(pixels[..., ::-1] if pixel_format == "BGR" else pixels)]
 
-    proto = onnx.NodeProto.FromString(bytes.fromhex(node))
-    evaluator = ReferenceEvaluator(proto, opsets={proto.domain: opset}, new_ops=FIXED)
-
-    def evaluate(*arrays: Array) -> list[Array]:
-        results = evaluator.run(None, {name: array for name, array in zip(proto.input, arrays) if name})
-        return [np.asarray(result, name and dtype_named(name)) for result, name in zip(results, types)]
-
-    return evaluate
-
-
-def _look_up(keys: list[Any], values: list[Any], default: Any) -> Function:
-    table, dtype = dict(zip(keys, values)), STRING if isinstance(default, str) else INT64
-    return lambda x: [np.array([table.get(key, default) for key in x.flat], dtype).reshape(x.shape)]
+    return decode
 
 
 def _zip_map(labels: list[Any]) -> Function:
@@ -67,8 +62,12 @@ def _cast_map(cast_to: str, length: int | None) -> Function:
 
 
 _MAKERS: dict[str, Callable[..., Function]] = {
-    "reference": _reference,
-    "look_up": _look_up,
+    "decode_image": _decode_image,
+    "join_text": text.join,
+    "match_text": text.match,
+    "split_text": text.split,
+    "normalize_text": text.normalize,
+    "tokenize": text.tokenize,
     "zip_map": _zip_map,
     "vectorize_map": _vectorize_map,
     "cast_map": _cast_map,
@@ -80,10 +79,8 @@ def bind_foreign(name: str, attributes: Mapping[str, Any]) -> Callable[[list[Any
 
     def call(arguments: list[Any]) -> list[Any]:
         try:
-            with np.errstate(all="ignore"):
-                # Copies, because some reference operators write to their inputs.
-                return list(function(*(None if data is None else np.array(data) for data in arguments)))
-        except (ValueError, TypeError, LookupError, RuntimeError, ImportError) as error:
+            return list(function(*map(np.asarray, arguments)))
+        except (ValueError, TypeError, LookupError, OverflowError) as error:
             raise InvalidArgument(str(error)) from error
 
     return call

@@ -1,46 +1,33 @@
 """What only the CPU runs goes there by itself, and is an error where the session forbids it."""
 
+from io import BytesIO
+
 import ml_dtypes
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
+from PIL import Image
 
 import anygpu
-from tests.support import WEBGPU, assert_close, ints, make_model, node, normal, open_session, oracle
+from tests.support import (
+    CPU,
+    WEBGPU,
+    assert_close,
+    check,
+    ints,
+    make_model,
+    node,
+    normal,
+    open_session,
+    oracle,
+    single_node,
+)
 
 ML = "ai.onnx.ml"
 WORDS = np.array([["to be", "or"], ["not", "é"]], object)
-STUMP = {
-    "nodes_treeids": [0, 0, 0],
-    "nodes_nodeids": [0, 1, 2],
-    "nodes_featureids": [1, 0, 0],
-    "nodes_modes": ["BRANCH_LEQ", "LEAF", "LEAF"],
-    "nodes_values": [0.0, 0.0, 0.0],
-    "nodes_truenodeids": [1, 0, 0],
-    "nodes_falsenodeids": [2, 0, 0],
-    "target_treeids": [0, 0],
-    "target_nodeids": [1, 2],
-    "target_ids": [0, 0],
-    "target_weights": [-1.5, 2.5],
-    "n_targets": 1,
-}
 CATEGORIES = {"cats_int64s": [4, 7], "cats_strings": ["or", "é"]}
-THREE_CLASSES = {
-    "classlabels_ints": [0, 1, 2],
-    "vectors_per_class": [1, 1, 1],
-    "support_vectors": normal(6).tolist(),
-    "coefficients": normal(6, seed=1).tolist(),
-    "rho": [0.1, -0.2, 0.3],
-    "prob_a": [-2.0, -1.5, -3.0],
-    "prob_b": [0.1, 0.0, -0.1],
-    "kernel_type": "RBF",
-    "kernel_params": [0.5, 0.0, 3.0],
-}
 
 CASES = {
-    "svm probabilities": ([node("SVMClassifier", ["x"], ["y", "p"], domain=ML, **THREE_CLASSES)], normal(6, 2)),
-    "largest value as norm": ([node("Normalizer", ["x"], ["y"], domain=ML, norm="MAX")], normal(6, 3)),
-    "norm of a vector": ([node("Normalizer", ["x"], ["y"], domain=ML, norm="L2")], normal(6)),
     "string concat": ([node("StringConcat", ["x", "x"], ["y"])], WORDS),
     "string split": ([node("StringSplit", ["x"], ["y", "n"])], WORDS),
     "regex": ([node("RegexFullMatch", ["x"], ["m"], pattern=".o.*"), node("Not", ["m"], ["y"])], WORDS),
@@ -48,15 +35,6 @@ CASES = {
     "string equality": ([node("Transpose", ["x"], ["t"]), node("Equal", ["t", "x"], ["y"])], WORDS),
     "strings to categories": ([node("CategoryMapper", ["x"], ["y"], domain=ML, **CATEGORIES)], WORDS),
     "categories to strings": ([node("CategoryMapper", ["x"], ["y"], domain=ML, **CATEGORIES)], ints(7, 5, 4)),
-    "integers scaled": ([node("Scaler", ["x"], ["y"], domain=ML, offset=[1.0], scale=[0.5])], ints(7, 5, 4)),
-    "tree between numeric nodes": (
-        [
-            node("Neg", ["x"], ["a"]),
-            node("TreeEnsembleRegressor", ["a"], ["b"], domain=ML, **STUMP),
-            node("Mul", ["b", "a"], ["y"]),
-        ],
-        normal(6, 2),
-    ),
     "float64 between float32": (
         [
             node("Relu", ["x"], ["a"]),
@@ -131,3 +109,16 @@ def test_a_map_as_input(provider, operator, attributes):
     assert_close(session.run(None, feeds), oracle(model, feeds))
     with pytest.raises(anygpu.InvalidArgument, match="feed it a dict"):
         session.run(None, {"x": {"2": 1.5}})
+
+
+@pytest.mark.parametrize("pixel_format", ["RGB", "BGR", "Grayscale"])
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "L", "P"])
+def test_an_image_has_the_channels_that_the_node_asks_for(mode, pixel_format):
+    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (3, 5, 3), np.uint8)).convert(mode)
+    image.save(file := BytesIO(), "PNG")
+    colours, grey = np.array(image.convert("RGB")), np.array(image.convert("L"))[..., None]
+    expected = {"RGB": colours, "BGR": colours[..., ::-1], "Grayscale": grey}[pixel_format]
+    model, feeds = single_node("ImageDecoder", [np.frombuffer(file.getvalue(), np.uint8)], pixel_format=pixel_format)
+    check(CPU, model, feeds, [expected])
+    with pytest.raises(anygpu.InvalidArgument, match="not an image"):
+        open_session(model, CPU).run(None, {"x0": feeds["x0"][::-1]})

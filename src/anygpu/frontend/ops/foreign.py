@@ -1,125 +1,93 @@
-"""Operators with no numeric lowering. The host calls `onnx.reference` for them at each run."""
+"""Operators on text, maps and encoded images. Only their data tells their results' sizes, so the host calls them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from itertools import chain, repeat
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import onnx
-from onnx import helper
-
-from anygpu.errors import InvalidGraph, require
-from anygpu.frontend.decoding import dtype_of
+from anygpu.errors import require
 from anygpu.frontend.foreign import CONVERSIONS
 from anygpu.frontend.host import Value
 from anygpu.frontend.ops.common import require_one_of
+from anygpu.frontend.ops.microsoft import MICROSOFT
+from anygpu.frontend.ops.ml import ML
 from anygpu.frontend.registry import op
-from anygpu.graph.dims import current
-from anygpu.graph.dtypes import FLOAT32, STRING, DType, is_integer
-from anygpu.graph.tensor import Tensor
-from anygpu.graph.weights import Weight
+from anygpu.frontend.text import CASES
+from anygpu.graph.dtypes import STRING
+from anygpu.graph.tensor import Tensor, broadcast_shapes
 
 if TYPE_CHECKING:
     from anygpu.frontend.interpreter import Context
 
-ML = "ai.onnx.ml"
 
-_BY_REFERENCE = {
-    "": ["ImageDecoder", "RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit", "TfIdfVectorizer"],
-    ML: [
-        "ArrayFeatureExtractor",
-        "Binarizer",
-        "FeatureVectorizer",
-        "Imputer",
-        "LabelEncoder",
-        "LinearClassifier",
-        "LinearRegressor",
-        "Normalizer",
-        "OneHotEncoder",
-        "SVMClassifier",
-        "SVMRegressor",
-        "Scaler",
-        "TreeEnsemble",
-        "TreeEnsembleClassifier",
-        "TreeEnsembleRegressor",
-    ],
-}
-# Given integers, the reference would compute these in integers.
-_ON_FLOATS = {"LinearRegressor", "Normalizer", "SVMClassifier", "SVMRegressor", "Scaler", "TreeEnsembleRegressor"}
-
-
-def _on_host(context: Context, function: str, inputs: Sequence[Value], **attributes: Any) -> list[Value]:
-    require(not any(isinstance(value, list) for value in inputs), "it takes no sequences")
+def _on_host(context: Context, function: str, inputs: Sequence[Tensor], **attributes: Any) -> list[Value]:
     return context.host.call(function, attributes, inputs, computes=True)
 
 
-def _attribute(schema: onnx.defs.OpSchema, name: str, value: Any) -> onnx.AttributeProto:
-    if name not in schema.attributes:
-        raise InvalidGraph(f"there is no attribute {name!r}")
-    if isinstance(value, Weight):
-        value = onnx.numpy_helper.from_array(value.load())
-    declared: Any = schema.attributes[name].type
-    return helper.make_attribute(name, value, attr_type=declared.value)
+@op("ImageDecoder")
+def image_decoder(encoded: Tensor, *, pixel_format: str = "RGB", context: Context) -> list[Value]:
+    require_one_of("pixel_format", pixel_format, ("RGB", "BGR", "Grayscale"))
+    return _on_host(context, "decode_image", [encoded], pixel_format=pixel_format)
 
 
-def _output_types(schema: onnx.defs.OpSchema, node: onnx.NodeProto, inputs: Sequence[Value]) -> list[DType | None]:
-    """The reference operators often return another type than their specification's."""
-    types = {
-        name: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(x.dtype), list(map(current, x.shape)))
-        for name, x in zip(node.input, inputs)
-        if isinstance(x, Tensor)
-    }
-    try:
-        inferred = onnx.shape_inference.infer_node_outputs(schema, node, types)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
-        raise InvalidGraph(str(error)) from None
-    elements = [inferred.get(name, onnx.TypeProto()).tensor_type.elem_type for name in node.output]
-    return [
-        dtype_of(element) if element else FLOAT32 if output.type_str == "tensor(float)" else None
-        for element, output in zip(elements, chain(schema.outputs, repeat(schema.outputs[-1])))
-    ]
+@op("StringConcat")
+def string_concat(first: Tensor, second: Tensor, *, context: Context) -> list[Value]:
+    broadcast_shapes(first.shape, second.shape)  # for its error
+    return _on_host(context, "join_text", [first, second])
 
 
-def _by_reference(operator: str, domain: str) -> Callable[..., list[Value]]:
-    def run(*inputs: Value, opset: int, outputs: int, context: Context, **attributes: Any) -> list[Value]:
-        try:
-            schema = onnx.defs.get_schema(operator, opset, domain)
-        except onnx.defs.SchemaError:
-            raise InvalidGraph(f"opset {opset} does not have it") from None
-        if operator in _ON_FLOATS:
-            inputs = tuple(x.cast(FLOAT32) if isinstance(x, Tensor) and is_integer(x.dtype) else x for x in inputs)
-        names = ["" if value is None else f"x{place}" for place, value in enumerate(inputs)]
-        node = helper.make_node(operator, names, [f"y{place}" for place in range(outputs)], domain=domain)
-        node.attribute.extend(_attribute(schema, name, value) for name, value in attributes.items())
-        types = [None if dtype is None else dtype.name for dtype in _output_types(schema, node, inputs)]
-        return _on_host(context, "reference", inputs, node=node.SerializeToString().hex(), opset=opset, types=types)
-
-    return run
+@op("RegexFullMatch")
+def regex_full_match(x: Tensor, *, pattern: str, context: Context) -> list[Value]:
+    return _on_host(context, "match_text", [x], pattern=pattern)
 
 
-for _domain, _operators in _BY_REFERENCE.items():
-    for _operator in _operators:
-        op(_operator, domain=_domain)(_by_reference(_operator, _domain))
+@op("StringSplit")
+def string_split(x: Tensor, *, delimiter: str = "", maxsplit: int = -1, context: Context) -> list[Value]:
+    return _on_host(context, "split_text", [x], delimiter=delimiter, most=maxsplit)
 
 
-# The reference lacks the rest, or gives them other shapes than ONNX Runtime.
-
-
-@op("CategoryMapper", domain=ML)
-def category_mapper(
+@op("StringNormalizer")
+def string_normalizer(
     x: Tensor,
     *,
-    cats_int64s: list[int],
-    cats_strings: list[str],
-    default_int64: int = -1,
-    default_string: str = "_Unused",
+    case_change_action: str = "NONE",
+    is_case_sensitive: int = 0,
+    locale: str = "",
+    stopwords: Sequence[str] = (),
     context: Context,
 ) -> list[Value]:
-    require(len(cats_int64s) == len(cats_strings), "cats_int64s and cats_strings differ in length")
-    if x.dtype == STRING:
-        return _on_host(context, "look_up", [x], keys=cats_strings, values=cats_int64s, default=default_int64)
-    return _on_host(context, "look_up", [x], keys=cats_int64s, values=cats_strings, default=default_string)
+    """Cases are Unicode's in every locale, so none has to be installed."""
+    require_one_of("case_change_action", case_change_action, CASES)
+    require(x.rank == 1 or (x.rank == 2 and x.shape[0] == 1), "expected the shape [C] or [1, C]")
+    settings = {"stopwords": list(stopwords), "is_case_sensitive": bool(is_case_sensitive)}
+    return _on_host(context, "normalize_text", [x], case=case_change_action, **settings)
+
+
+@op("Tokenizer", domain=MICROSOFT)
+def tokenizer(
+    x: Tensor,
+    *,
+    mark: int,
+    mincharnum: int,
+    pad_value: str,
+    separators: Sequence[str] = (),
+    tokenexp: str = "",
+    context: Context,
+) -> list[Value]:
+    require(x.dtype == STRING and x.rank in (1, 2), "expected strings of the shape [C] or [N, C]")
+    require(separators or tokenexp, "it needs separators or a tokenexp")
+    by_characters = list(separators) == [""] if separators else tokenexp == "."
+    require(mincharnum == 1 or (mincharnum > 1 and not by_characters), f"mincharnum cannot be {mincharnum}")
+    return _on_host(
+        context,
+        "tokenize",
+        [x],
+        pattern=None if separators or by_characters else tokenexp,
+        separators=[] if by_characters else list(separators),
+        shortest=mincharnum,
+        marks=bool(mark),
+        filler=pad_value,
+    )
 
 
 @op("ZipMap", domain=ML)

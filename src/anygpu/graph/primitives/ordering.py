@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from anygpu.graph.dims import Dim, Shape, current
+from anygpu.graph.dims import Dim, Shape, current, pin
 from anygpu.graph.dtypes import INT32, Array, DType, is_float, widen
 from anygpu.graph.primitives.base import Primitive
 
@@ -75,6 +75,28 @@ class ArgSort(Primitive):
             from_the_end = np.argsort(x[:, ::-1], stable=True)[:, ::-1]
             return np.asarray(x.shape[1] - 1 - from_the_end[:, : self.count])
         return np.argsort(x, stable=True)[:, : self.count]
+
+
+@dataclass(frozen=True, eq=False)
+class SearchSorted(Primitive):
+    """For each element, the int32 place of the last key that is not above it, or else 0. For NaN it is any place.
+
+    The keys, the second input, are a rising vector of a fixed length that is not 0.
+    """
+
+    def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
+        return inputs[0].shape, INT32
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return np.asarray(np.searchsorted(inputs[1][1:], inputs[0], "right"))
+
+    def expand(self, *inputs: Tensor) -> Tensor:
+        x, keys = inputs
+        place, left = x.scalar(0, INT32).broadcast(x.shape), pin(keys.shape[0])
+        while left > 1:
+            further = place + left // 2
+            place, left = (keys.take(0, further) <= x).where(further, place), left - left // 2
+        return place
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,17 +1,18 @@
-"""Numbers as text and back, as ONNX Runtime has them from C's `printf`, `strtod` and `strtoll`."""
+"""Primitives on text. Numbers are written and read as in ONNX Runtime: by C's `printf`, `strtod` and `strtoll`."""
 
 from __future__ import annotations
 
 import math
 import re
 from dataclasses import dataclass
+from itertools import repeat
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from anygpu.errors import InvalidArgument
 from anygpu.graph.dims import Shape
-from anygpu.graph.dtypes import FLOAT64, STRING, UINT64, Array, DType, is_float
+from anygpu.graph.dtypes import FLOAT64, INT32, STRING, UINT64, Array, DType, is_float
 from anygpu.graph.primitives.base import Primitive
 
 if TYPE_CHECKING:
@@ -25,6 +26,26 @@ _REAL = re.compile(
     re.ASCII | re.IGNORECASE | re.VERBOSE,
 )
 _WORDS = {"nan": "NaN", "inf": "INF", "-inf": "-INF"}
+
+
+@dataclass(frozen=True, eq=False)
+class FindText(Primitive):
+    """For each text, its int32 place in the second input, a vector without repeats, or else that vector's length."""
+
+    def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
+        return inputs[0].shape, INT32
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return Vocabulary(inputs[1]).places(inputs[0])
+
+
+class Vocabulary:
+    def __init__(self, words: Array) -> None:
+        self._places = {word: place for place, word in enumerate(words.tolist())}
+
+    def places(self, x: Array) -> Array:
+        found = map(self._places.get, x.ravel().tolist(), repeat(len(self._places)))
+        return np.fromiter(found, INT32, x.size).reshape(x.shape)
 
 
 @dataclass(frozen=True, eq=False)
