@@ -21,6 +21,7 @@ def empty_states(session, folder, capacity):
     """In the order of the outputs that continue them."""
     decoder = json.loads((folder / "genai_config.json").read_text(encoding="utf-8"))["model"]["decoder"]
     sizes = {"batch_size": 1, "past_sequence_length": capacity, "kv_cache_dim": decoder["head_size"]}
+    sizes["past_sliding_length"] = 22  # a windowed cache, which is always full size
     return {
         item.name: np.zeros([sizes.get(size, size) for size in item.shape], "f2" if "16" in item.type else "f4")
         for item in session.get_inputs()
