@@ -5,7 +5,6 @@ The device "CPU" leaves the choice of providers to anygpu, as `InferenceSession`
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,7 +14,7 @@ from onnx.backend.base import BackendRep, namedtupledict
 
 from anygpu.api.arguments import instance, items, size, text
 from anygpu.api.conversion import as_array
-from anygpu.api.session import InferenceSession
+from anygpu.api.session import KEYWORDS, InferenceSession
 from anygpu.api.source import ModelSource, checked_source
 from anygpu.errors import InvalidArgument, Unsupported
 from anygpu.frontend.limits import NEWEST_ML_OPSET, NEWEST_OPSET
@@ -46,20 +45,23 @@ def supports_device(device: str) -> bool:
 
 
 def is_compatible(model: ModelSource, device: str = "CPU", **kwargs: Any) -> bool:
+    """Whether `prepare` would take this device and this kind of model. It does not read the model."""
     checked_source(model)
     return supports_device(device)
 
 
 def prepare(model: ModelSource, device: str = "CPU", **kwargs: Any) -> BackendRep:
+    """Open a session. The result's `run` takes a dict by name, a list in the model's order, or one array."""
     if not supports_device(device):
         raise InvalidArgument(f'the device is "CPU", not {device!r}: choose a GPU with providers=')
     # ONNX's runner also passes a case's tolerances here.
     options = {name: value for name, value in kwargs.items() if name not in ("rtol", "atol")}
-    check_option_names("a session", options, list(inspect.signature(InferenceSession).parameters)[1:], "keyword")
+    check_option_names("a session", options, KEYWORDS, "keyword")
     return _Prepared(InferenceSession(model, **options))
 
 
 def run_model(model: ModelSource, inputs: Any, device: str = "CPU", **kwargs: Any) -> tuple[Any, ...]:
+    """Prepare the model, and run it once."""
     return prepare(model, device, **kwargs).run(inputs)
 
 

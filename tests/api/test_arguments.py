@@ -45,7 +45,9 @@ PROVIDERS = {"providers": [CPU], "provider_options": [{}]}
 RUN = {"output_names": ["output"], "run_options": None}
 DEVICE = {"device_type": "cpu", "device_id": 0}
 TENSOR = {"shape": [2, 3], "element_type": np.float32, **DEVICE}
+VENDOR = {"vendor_id": -1}
 ENTRY = {"key": "some.key", "value": "1"}
+CPU_DEVICE = anygpu.OrtEpDevice(CPU, anygpu.OrtHardwareDevice(anygpu.OrtHardwareDeviceType.CPU))
 # By its owner, each function with arguments that are right.
 CALLS = {
     (lambda: anygpu): {
@@ -55,6 +57,12 @@ CALLS = {
         "install_as_onnxruntime": {"provider": CPU, "provider_options": {}},
         "set_default_logger_severity": {"severity": 3},
         "set_default_logger_verbosity": {"verbosity": 0},
+        "set_default_logger_callback": {"callback": None, "severity": 2},
+        "set_seed": {"seed": 1},
+        "set_global_thread_pool_sizes": {"intra_op_num_threads": 1, "inter_op_num_threads": 1},
+        "register_execution_provider_library": {"registration_name": "webgpu", "library_path": "library.so"},
+        "unregister_execution_provider_library": {"registration_name": "webgpu"},
+        "copy_tensors": {"src": [value()], "dst": [value()], "stream": None},
         "preload_dlls": {"cuda": True, "cudnn": True, "msvc": True, "directory": None},
     },
     session: {
@@ -65,7 +73,8 @@ CALLS = {
         "prepare": {"dimensions": {}, "shapes": {"input": [2, 3]}, "output_names": ["output"]},
         "explain": {"input_feed": FEED},
         "set_providers": PROVIDERS,
-        "create_ortvalue_from_shape_and_type": TENSOR,
+        "create_ortvalue_from_shape_and_type": TENSOR | VENDOR,
+        "release_captured_graph": {"graph_annotation_id": 0},
     },
     (lambda: session().io_binding()): {
         "bind_cpu_input": {"name": "input", "arr_on_cpu": X},
@@ -75,13 +84,21 @@ CALLS = {
         "bind_ortvalue_output": {"name": "output", "ortvalue": value()},
     },
     value: {
-        "ortvalue_from_numpy": {"numpy_obj": X, **DEVICE},
-        "ortvalue_from_shape_and_type": TENSOR,
+        "ortvalue_from_numpy": {"numpy_obj": X, **DEVICE, **VENDOR},
+        "ortvalue_from_numpy_with_onnx_type": {"data": X, "onnx_element_type": 6},
+        "ortvalue_from_shape_and_type": TENSOR | VENDOR,
+        "from_dlpack": {"data": X},
         "update_inplace": {"data": X},
     },
     SessionOptions: {
         "add_session_config_entry": ENTRY,
         "add_free_dimension_override_by_name": {"name": "batch", "size": 1},
+        "add_initializer": {"name": "weight", "ortvalue": value()},
+        "add_external_initializers": {"names": ["weight"], "ortvalues": [value()]},
+        "add_external_initializers_from_files_in_memory": {"names": ["data"], "buffers": [b"1234"], "lengths": [4]},
+        "add_provider": {"provider_name": CPU, "provider_options": {}},
+        "add_provider_for_devices": {"ep_devices": [CPU_DEVICE], "provider_options": {}},
+        "set_provider_selection_policy": {"policy": anygpu.OrtExecutionProviderDevicePolicy.PREFER_GPU},
     },
     RunOptions: {"add_run_config_entry": ENTRY},
     (lambda: backend): {
@@ -103,7 +120,8 @@ def call(owner, name, arguments):
         binding.bind_cpu_input("input", X)
         binding.bind_output("output")
     arguments = arguments | ({"user_data": None} if name == "run_async" else {})
-    first = [arguments.pop("numpy_obj")] if "numpy_obj" in arguments else []
+    parameters = inspect.signature(function).parameters.values()
+    first = [arguments.pop(each.name) for each in parameters if each.kind == each.POSITIONAL_ONLY]
     return function(*first, **arguments)
 
 
@@ -122,13 +140,14 @@ def assert_refuses_clearly(attempt, name):
 
 
 @pytest.fixture(autouse=True)
-def no_lasting_redirection(monkeypatch):
+def no_lasting_redirection(monkeypatch, process_defaults):
     monkeypatch.delitem(sys.modules, "onnxruntime")
     monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
     monkeypatch.setenv("ANYGPU_REDIRECTION", "{}")
 
 
-@pytest.mark.filterwarnings("ignore:anygpu is running on the CPU")
+@pytest.mark.filterwarnings("ignore:anygpu (is running on the CPU|skips|has found no GPU)")
 @pytest.mark.parametrize(
     ("owner", "name", "argument"),
     [

@@ -90,7 +90,7 @@ def test_host_addresses(session):
     [
         (lambda s: s.io_binding().bind_cpu_input("y", X), "no input 'y'"),
         (lambda s: s.io_binding().bind_output("y"), "no output 'y'"),
-        (lambda s: s.io_binding().bind_output("same", "cuda"), "not 'cuda'"),
+        (lambda s: s.io_binding().bind_output("same", "tpu"), "not 'tpu'"),
         (lambda s: s.io_binding().bind_ortvalue_input("x", X), "must be an OrtValue"),
         (lambda s: s.io_binding().bind_input("x", "webgpu", 0, np.float32, [2, 3], 1), "has no address"),
         (lambda s: s.io_binding().get_outputs(), "no outputs yet"),

@@ -4,6 +4,7 @@ import json
 import pickle
 import queue
 import warnings
+from enum import EnumType
 from pathlib import Path
 
 import numpy as np
@@ -117,7 +118,7 @@ def test_options_have_onnxruntimes_attributes_and_defaults(kind):
         ours.enable_profilng = True
 
 
-@pytest.mark.parametrize("kind", ["ExecutionMode", "ExecutionOrder", "GraphOptimizationLevel"])
+@pytest.mark.parametrize("kind", [name for name, kind in vars(anygpu).items() if isinstance(kind, EnumType)])
 def test_enumerations_are_onnxruntimes(kind):
     theirs = {name: member.value for name, member in getattr(onnxruntime, kind).__members__.items()}
     assert dict(getattr(anygpu, kind).__members__) == theirs
@@ -161,8 +162,6 @@ def test_naming_the_cpu_warns_of_nothing(path):
     ("arguments", "message"),
     [
         ({"providers": CPU}, "providers is a list"),
-        ({"providers": ["WebGPUExecutionProvider"]}, "Did you mean 'WebGpuExecutionProvider'"),
-        ({"providers": ["CUDAExecutionProvider", CPU]}, "no CUDAExecutionProvider.*anygpu exec"),
         ({"providers": [CPU], "provider_options": [{}, {}]}, "differ in length"),
         ({"providers": [(CPU, {})], "provider_options": [{}]}, "a provider is a name"),
         ({"providers": [(CPU, {"threads": 1})]}, "no option 'threads'"),
@@ -189,7 +188,7 @@ def test_set_providers_moves_to_webgpu_and_survives_an_error(path):
     expected = session.run(None, FEED)
     session.set_providers([WEBGPU], [{"preferredLayout": "NCHW"}])
     with pytest.raises(anygpu.InvalidArgument):
-        session.set_providers(["Nothing"])
+        session.set_providers([WEBGPU], [{"nothing": 1}])
     assert session.get_provider_options() == {WEBGPU: {"preferredLayout": "NCHW"}, CPU: {}}
     assert_close(session.run(None, FEED), expected)
 
@@ -226,3 +225,54 @@ def test_profile_is_a_chrome_trace(provider, path, tmp_path):
     assert sum("Mul node 'scaling'" in event["args"].get("nodes", ()) for event in events) == 2
     assert all(event["ph"] == "X" and event["ts"] >= 0 and event["dur"] >= 0 for event in events)
     assert session.end_profiling() == ""
+
+
+def _leaving_open(declared, body, *, clears=None):
+    model = onnx.parser.parse_model(
+        f'<ir_version: 9, opset_import: ["": 18]> g (float[N, 2] x) => ({declared} y) {body}'
+    )
+    output = model.graph.output[0]
+    if clears:
+        (output if clears == "type" else output.type.tensor_type).ClearField(clears)
+    return model
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        _leaving_open("float", "{ y = Relu(x) }", clears="shape"),
+        _leaving_open("float", "{ y = Shape(x) }", clears="type"),
+        _leaving_open("float", "{ y = SequenceConstruct(x, x) }", clears="type"),
+        _leaving_open("int64", "{ y = NonZero(x) }", clears="shape"),
+        _leaving_open("float[?, ?]", "{ y = Transpose(x) }"),
+        _leaving_open("float[rows, columns]", "{ y = Concat<axis = 1>(x, x) }"),
+        single_node("MatMul", [normal(3, 64), normal(64, 500)], constant=[1])[0],
+    ],
+    ids=["no shape", "no type", "a sequence", "by data", "no sizes", "invented names", "a large weight"],
+)
+def test_open_outputs_are_inferred_as_in_onnxruntime(model):
+    sessions = open_session(model, CPU), oracle_session(model)
+    ours, theirs = ([(a.name, a.type, a.shape) for a in session.get_outputs()] for session in sessions)
+    assert ours == theirs
+
+
+def test_the_cache_keeps_what_was_inferred(cache, monkeypatch):
+    model, feed = single_node("Relu", [normal(3, 2)])
+    session = open_session(model, CPU)
+    session.run(None, feed)
+    session.compiled_model.flush()
+    monkeypatch.delattr(onnx.shape_inference, "infer_shapes")
+    assert open_session(model, CPU).get_outputs() == [anygpu.NodeArg("y0", "tensor(float)", [3, 2])]
+
+
+def test_set_seed_makes_later_sessions_draw_alike(provider, process_defaults):
+    def draws():
+        session = open_session(single_node("RandomNormal", [], shape=[50])[0], provider)
+        return [session.run(None, {})[0].tolist() for _ in range(2)]
+
+    assert draws() != draws()
+    anygpu.set_seed(-7)
+    first = draws()
+    assert first == draws() and first[0] != first[1]
+    anygpu.set_seed(8)
+    assert first != draws()

@@ -12,7 +12,15 @@ import pytest
 from tests.support import normal
 
 DOCS = Path(__file__).parents[2] / "docs"
-PAGES = ["moving-from-onnxruntime", "providers", "io-binding", "command-line", "starting-quickly", "troubleshooting"]
+PAGES = [
+    "moving-from-onnxruntime",
+    "providers",
+    "io-binding",
+    "logging",
+    "command-line",
+    "starting-quickly",
+    "troubleshooting",
+]
 APP = "import onnxruntime; print(onnxruntime.InferenceSession('model.onnx').run(None, {'x': [[1] * 16]}))"
 
 

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -135,4 +136,18 @@ def test_a_model_from_the_hub(cli):
 def test_importing_anygpu_loads_no_binding_and_nothing_of_the_command_line():
     script = "import sys, anygpu; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"huggingface_hub", "jinja2", "onnxruntime", "rich", "wgpu", "wgpudawn"}.intersection(loaded)
+    assert not {"huggingface_hub", "jinja2", "logging", "onnx", "onnxruntime", "rich", "wgpu", "wgpudawn"}.intersection(
+        loaded
+    )
+
+
+@pytest.mark.parametrize("buffering", ["", "1"])
+@pytest.mark.parametrize("command", [["cache"], ["explain", "MODEL", "--provider", "cpu", "--json"]], ids=str)
+def test_a_closed_pipe_ends_a_command_quietly(classifier, command, buffering):
+    reader, writer = os.pipe()
+    os.close(reader)
+    arguments = [sys.executable, "-m", "anygpu", *(classifier if each == "MODEL" else each for each in command)]
+    environment = os.environ | {"PYTHONUNBUFFERED": buffering}
+    done = subprocess.run(arguments, env=environment, stdout=writer, stderr=subprocess.PIPE, text=True)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, "")

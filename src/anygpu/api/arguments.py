@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import os
 import reprlib
 from collections.abc import Iterable
@@ -16,6 +17,8 @@ from anygpu.errors import InvalidArgument
 from anygpu.graph.dtypes import STRING, DType, dtype_named, is_numpy_type
 
 T = TypeVar("T")
+
+_OTHER_GPUS = ("cuda", "dml", "cann", "gpu")  # as devices of onnxruntime's, which all mean the session's GPU
 
 # By ONNX's number. Those that follow are ml_dtypes' types, for which onnx is asked.
 _NUMPY_TYPES = dict(
@@ -36,6 +39,13 @@ def wrong(name: str, expected: str, value: object) -> InvalidArgument:
     plain = value is None or isinstance(value, str | Real | list | tuple | dict)
     given = reprlib.repr(value) if plain else f"the class {value.__name__}" if isinstance(value, type) else None
     return InvalidArgument(f"{name} must be {expected}, not {given or f'of type {type(value).__name__}'}")
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The end of a warning about a name that may be misspelt."""
+    by_stem = {each.lower().removesuffix("executionprovider"): each for each in known}
+    nearest = difflib.get_close_matches(name.lower().removesuffix("executionprovider"), by_stem, n=1, cutoff=0.7)
+    return f" (did you mean {by_stem[nearest[0]]!r}?)" if nearest else ""
 
 
 def instance(name: str, value: Any, kind: type[T], expected: str) -> T:
@@ -85,8 +95,11 @@ def sizes(shape: Any) -> list[int]:
 
 
 def is_on_device(device_type: str, device_id: int) -> bool:
-    if not isinstance(device_type, str) or device_type not in ("cpu", "webgpu"):
+    if not isinstance(device_type, str) or device_type not in ("cpu", "webgpu", *_OTHER_GPUS):
         raise wrong("device_type", '"cpu" or "webgpu"', device_type)
+    if device_type in _OTHER_GPUS:  # such a program has given its provider the same number
+        size("device_id", device_id)
+        return True
     if not (type(device_id) is int or is_whole(device_id)) or device_id != 0:
         raise wrong("device_id", "0, since the session's provider options choose the adapter", device_id)
     return device_type == "webgpu"
@@ -103,7 +116,7 @@ def type_number(dtype: DType) -> int | None:
     return next((number for number, each in types.items() if each == dtype), None)
 
 
-def element_dtype(element_type: Any) -> DType:
+def element_dtype(element_type: Any, name: str = "element_type") -> DType:
     """From a NumPy type, or from ONNX's number for one."""
     try:
         if isinstance(element_type, int | np.integer):
@@ -113,4 +126,4 @@ def element_dtype(element_type: Any) -> DType:
             return dtype
     except (KeyError, TypeError, ValueError, SyntaxError):
         pass
-    raise wrong("element_type", "a NumPy type that ONNX has, such as np.float32, or ONNX's number for it", element_type)
+    raise wrong(name, "a NumPy type that ONNX has, such as np.float32, or ONNX's number for it", element_type)

@@ -45,7 +45,9 @@ class _Prepared(NamedTuple):
 
 
 class IOBinding:
-    """A run reads all its inputs first, and then updates all its outputs, or none.
+    """Inputs and outputs that stay bound from one run to the next.
+
+    A run reads all its inputs first, and then updates all its outputs, or none.
 
     `bindings` is for the session, and may change in any release.
     """
@@ -57,6 +59,7 @@ class IOBinding:
         self._interface = session.compiled_model.interface
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
+        """Bind an array, which each run reads anew."""
         if isinstance(arr_on_cpu, OrtValue):
             return self.bind_ortvalue_input(name, arr_on_cpu)
         data = self._checked(name, arr_on_cpu)
@@ -64,6 +67,7 @@ class IOBinding:
         return self.bindings.set_input(name, OrtValue(arr_on_cpu if isinstance(arr_on_cpu, np.ndarray) else data))
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
+        """Bind a value, which each run reads anew."""
         declared = self._declared(name)
         if not (isinstance(ortvalue, OrtValue) and ortvalue.on_device and is_exactly(ortvalue.contents, declared)):
             self._checked(name, tensor_in(instance("ortvalue", ortvalue, OrtValue, "an OrtValue")))
@@ -94,6 +98,7 @@ class IOBinding:
             self.bind_ortvalue_output(name, OrtValue(array))
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
+        """Have each run fill this value, which must have the output's shape and type."""
         self.bindings.set_output(
             name, _Output(instance("ortvalue", ortvalue, OrtValue, "an OrtValue").on_device, ortvalue)
         )
@@ -105,12 +110,15 @@ class IOBinding:
         return list(self.bindings.results)
 
     def copy_outputs_to_cpu(self) -> list[Array]:
+        """The last run's outputs, as arrays that belong to the caller."""
         return [value.numpy() if value.on_device else value.numpy().copy() for value in self.get_outputs()]
 
     def clear_binding_inputs(self) -> None:
+        """Forget the inputs."""
         self.bindings.clear_inputs()
 
     def clear_binding_outputs(self) -> None:
+        """Forget the outputs, and the last run's values."""
         self.bindings.clear_outputs()
 
     def synchronize_inputs(self) -> None:

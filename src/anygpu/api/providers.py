@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeAlias
 
-from anygpu.api.arguments import items, text, wrong
+from anygpu.api.arguments import items, suggestion, text, wrong
 from anygpu.errors import AnyGpuError, EPFail, Fail, InvalidArgument
 from anygpu.providers import webgpu, webnn
 from anygpu.providers.base import Provider, check_option_names
@@ -19,9 +19,14 @@ ProviderChoice: TypeAlias = str | tuple[str, Options]
 
 CPU = CpuProvider.name
 WEBGPU = webgpu.NAME
-_ONNXRUNTIME_ONLY = {
-    f"{name}ExecutionProvider"
-    for name in ("Azure", "CANN", "CUDA", "CoreML", "Dml", "MIGraphX", "OpenVINO", "QNN", "ROCM", "Tensorrt")
+_SUFFIX = "ExecutionProvider"
+# onnxruntime's providers for a GPU or another accelerator.
+_OTHER_GPUS = {
+    name + _SUFFIX
+    for name in (
+        *("CUDA", "Tensorrt", "NvTensorRTRTX", "ROCM", "MIGraphX", "VitisAI", "Dml", "CoreML", "OpenVINO"),
+        *("QNN", "SNPE", "Nnapi", "CANN", "Rknpu", "VSINPU", "Js"),
+    )
 }
 
 
@@ -43,10 +48,11 @@ def get_available_providers() -> list[str]:
 
 
 def get_all_providers() -> list[str]:
+    """The providers that anygpu has, whether or not they work on this machine."""
     return list(_OPENERS)
 
 
-def paired_providers(
+def requested_providers(
     providers: Sequence[ProviderChoice] | None, provider_options: Sequence[Options] | None
 ) -> dict[str, Options]:
     if isinstance(providers, str):
@@ -89,43 +95,72 @@ def own_provider_options(provider: str | None, given: Any) -> dict[str, Any]:
     return {text(f"a name in the provider_options of {provider}", name): copied(name, x) for name, x in given.items()}
 
 
-def requested_providers(
-    providers: Sequence[ProviderChoice] | None, provider_options: Sequence[Options] | None
-) -> dict[str, Options]:
-    requested = paired_providers(providers, provider_options)
-    if foreign := [name for name in requested if name in _ONNXRUNTIME_ONLY]:
-        raise InvalidArgument(
-            f"anygpu has no {foreign[0]}: name {WEBGPU}, or run the program unchanged with `anygpu exec`"
-        )
-    check_option_names("anygpu", requested, _OPENERS, "provider")
-    return requested
+def full_name(name: str) -> str:
+    """`SessionOptions.add_provider` also takes names such as "WebGPU" and "DML"."""
+    by_short_name = {full.removesuffix(_SUFFIX).lower(): full for full in (*_OPENERS, *_OTHER_GPUS)}
+    return by_short_name.get(name.removesuffix(_SUFFIX).lower(), name)
+
+
+def gpu_number(name: str, options: Options) -> int:
+    """The `device_id` of another maker's GPU provider."""
+    number = str(options.get("device_id") or 0) if name in _OTHER_GPUS else "0"
+    return int(number) if number.isdecimal() and len(number) < 10 else 0  # OpenVINO's may be a name
+
+
+def _own(requested: Mapping[str, Options]) -> dict[str, Options]:
+    """WebGPU is also in the place of another maker's GPU provider, and is the choice where there is none."""
+    names = [WEBGPU if name in _OTHER_GPUS else name for name in requested]
+    return {name: requested.get(name, {}) for name in names if name in _OPENERS} or {WEBGPU: {}}
 
 
 def open_ahead(requested: Mapping[str, Options], *, cached: bool) -> None:
     """Let a GPU's driver start while the model is read. Opening the providers then reports any fault."""
-    if not requested or WEBGPU in requested:
+    if (options := _own(requested).get(WEBGPU)) is not None and not any(map(gpu_number, requested, requested.values())):
         with suppress(AnyGpuError):
-            webgpu.open_ahead(requested.get(WEBGPU, {}), hardware_only=not requested, cached=cached)
+            webgpu.open_ahead(options, hardware_only=WEBGPU not in requested, cached=cached)
 
 
 def open_providers(
     requested: Mapping[str, Options], *, cpu_fallback: bool, disabled_rewrites: frozenset[str], cached: bool
 ) -> tuple[list[Provider], Provider]:
-    """In order of preference, and the host, which may be among them."""
+    """In order of preference, and the host, which may be among them. Any departure from the request is one warning."""
     if CPU in requested and not cpu_fallback:
         raise InvalidArgument(f"{CPU} is among the providers, but session.disable_cpu_ep_fallback is set")
     openers = _OPENERS | {WEBGPU: partial(webgpu.open_provider, cached=cached)}
-    providers = [openers[name](options) for name, options in requested.items()]
-    if not requested:
+    others = " or ".join(name for name in requested if name in _OTHER_GPUS)
+    providers, remarks, own = [], [], _own(requested)
+    for name, options in own.items():
+        if name in requested:
+            providers.append(openers[name](options))
+            continue
         try:
-            providers.append(webgpu.open_provider({}, hardware_only=True, cached=cached))
+            providers.append(_open_any_gpu(requested, cached))
         except EPFail as error:
-            if not cpu_fallback:
-                raise Fail(f"session.disable_cpu_ep_fallback is set, but {error}") from None
-            warnings.warn(f"anygpu is running on the CPU: {error}", RuntimeWarning, stacklevel=5)
+            cause = f"it has no {others}, and {error}" if others else str(error)
+            is_only_gpu = own.keys() <= {WEBGPU, CPU}
+            if is_only_gpu and not cpu_fallback:
+                raise Fail(f"session.disable_cpu_ep_fallback is set, but {cause}") from None
+            remarks.append(f"anygpu is running on the CPU: {cause}" if is_only_gpu else f"anygpu skips WebGPU: {cause}")
+    if others and not remarks:
+        gpu = next(provider for provider in providers if provider.name == WEBGPU)
+        remarks.append(f"anygpu has no {others}, and uses {WEBGPU} on {gpu.describe()} instead")
+    for name in requested:
+        if name not in _OPENERS and name not in _OTHER_GPUS:
+            remarks.append(f"anygpu skips the provider {name!r}, which it does not have{suggestion(name, _OPENERS)}")
+    if remarks:
+        warnings.warn("; ".join(remarks), RuntimeWarning, stacklevel=5)
     host = next((provider for provider in providers if isinstance(provider, CpuProvider)), CpuProvider())
     if cpu_fallback and host not in providers:
         providers.append(host)
     for provider in providers:
         provider.disable_rewrites(disabled_rewrites)
     return providers, host
+
+
+def _open_any_gpu(requested: Mapping[str, Options], cached: bool) -> Provider:
+    options = {}
+    if number := next(filter(None, map(gpu_number, requested, requested.values())), 0):
+        from anygpu.providers.webgpu.runtime.adapters import place_of_gpu
+
+        options["adapter"] = place_of_gpu(webgpu.list_adapters(cached=cached), number)
+    return webgpu.open_provider(options, hardware_only=True, cached=cached)

@@ -14,8 +14,9 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from anygpu.api.arguments import instance, items, wrong
+from anygpu.api.arguments import check_like, instance, items, suggestion, wrong
 from anygpu.api.binding import IOBinding
+from anygpu.api.environment import randomness
 from anygpu.api.explanation import Explanation, explanation
 from anygpu.api.feeds import checked_feed, unboxed
 from anygpu.api.options import (
@@ -27,6 +28,7 @@ from anygpu.api.options import (
     disabled_rewrites,
     is_switched_on,
     is_terminated,
+    log_scope,
     own_options,
 )
 from anygpu.api.preparation import Sizes, signature_of
@@ -37,7 +39,6 @@ from anygpu.api.providers import (
     ProviderChoice,
     open_ahead,
     open_providers,
-    paired_providers,
     requested_providers,
 )
 from anygpu.api.source import ModelSource, own_copy
@@ -49,11 +50,22 @@ from anygpu.engine.values import map_leaves
 from anygpu.errors import AnyGpuError, Fail, InvalidArgument
 from anygpu.frontend.contents import DATA_FOLDER_ENTRY, MAP_DATA_ENTRY, Contents
 from anygpu.frontend.model import ModelMetadata, ValueType
+from anygpu.logs import INFO, run_scope
 from anygpu.providers.activity import Activity, recording
 from anygpu.store import Store
 from anygpu.threads import Workers
 
 T = TypeVar("T")
+
+# The last two are onnxruntime's, and have no effect.
+KEYWORDS = (
+    "sess_options",
+    "providers",
+    "provider_options",
+    "disabled_optimizers",
+    "enable_fallback",
+    "read_config_from_model",
+)
 
 
 @dataclass(frozen=True)
@@ -87,7 +99,19 @@ def _output_names(given: Any) -> list[str] | None:
 
 
 class InferenceSession:
-    """A model, ready to run. It is compiled by `prepare` or at the first `run`, unless the cache has it."""
+    """A model, ready to run. It is compiled by `prepare` or at the first `run`, unless the cache has it.
+
+    A session is safe to share between threads, works in a `with` statement, and pickles.
+
+    Args:
+        path_or_bytes: The model: a path, its bytes or an `onnx.ModelProto`.
+        sess_options: Its options, which are copied.
+        providers: Names, or `(name, options)` pairs, the preferred one first. The default is the best GPU, or else
+            the CPU with a warning. Another maker's GPU provider means that GPU too, and an unknown one is skipped.
+        provider_options: A dict for each of `providers`, if those are names.
+        disabled_optimizers: Rewrites to leave out, by name.
+        **keywords: No effect. One that onnxruntime does not read either gets a warning.
+    """
 
     def __init__(
         self,
@@ -97,7 +121,13 @@ class InferenceSession:
         provider_options: Sequence[Options] | None = None,
         *,
         disabled_optimizers: Collection[str] | None = None,
+        **keywords: Any,
     ) -> None:
+        for name in keywords:
+            if name not in KEYWORDS:
+                warnings.warn(
+                    f"InferenceSession ignores the keyword {name!r}{suggestion(name, KEYWORDS)}", stacklevel=2
+                )
         source = own_copy(path_or_bytes)
         self._sess_options = options = own_options(sess_options)
         if options.optimized_model_filepath:
@@ -110,8 +140,9 @@ class InferenceSession:
         self._model_path = source if isinstance(source, str) else None
         self._model_bytes = None if isinstance(source, str) else source
 
-        requested = paired_providers(providers, provider_options)  # only once, since they may hold iterators
-        open_ahead(requested, cached=not is_switched_on(options, NO_CACHE_ENTRY))
+        self._seed = randomness.seed
+        requested = requested_providers(providers, provider_options)  # only once, since they may hold iterators
+        open_ahead(self._request(requested), cached=not is_switched_on(options, NO_CACHE_ENTRY))
         self._definition = self._spanned("model_loading", defined, source, options)
         self._interface = self._definition.interface.with_dimensions(options.dimension_overrides)
         self._maps = {name for name, declared in self._interface.outputs if "map(" in declared.text}
@@ -130,24 +161,33 @@ class InferenceSession:
         return self._compiled
 
     def get_inputs(self) -> list[NodeArg]:
+        """The inputs that have no initializer."""
         return [_node_arg(name, declared) for name, declared in self._interface.required.items()]
 
     def get_outputs(self) -> list[NodeArg]:
-        return [_node_arg(name, declared) for name, declared in self._interface.outputs]
+        """The outputs. A type or a size that the file leaves open is inferred, where ONNX's inference can."""
+        described, sizes = self._definition.described(), self._sess_options.dimension_overrides
+        described = described.with_dimensions(sizes) if sizes else described
+        return [_node_arg(name, declared) for name, declared in described.outputs]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
+        """The inputs that have an initializer, and that a feed may leave out."""
         return [_node_arg(name, self._interface.inputs[name]) for name in self._interface.overridable]
 
     def get_modelmeta(self) -> ModelMetadata:
+        """What the model says about itself."""
         return deepcopy(self._interface.metadata)
 
     def get_session_options(self) -> SessionOptions:
+        """A copy of the options."""
         return deepcopy(self._sess_options)
 
     def get_providers(self) -> list[str]:
+        """The providers that it has opened, the preferred one first."""
         return list(self._providers)
 
     def get_provider_options(self) -> dict[str, dict[str, Any]]:
+        """The options that each of them was given."""
         return {name: deepcopy(dict(options)) for name, options in self._provider_options.items()}
 
     def set_providers(
@@ -163,10 +203,23 @@ class InferenceSession:
     def enable_fallback(self) -> None:
         """No effect: anygpu never retries a failed run on another provider."""
 
+    def release_captured_graph(self, graph_annotation_id: int = 0) -> None:
+        """No effect: every run is a replay, and none ties a binding down."""
+        check_like(0, "graph_annotation_id", graph_annotation_id)
+
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
     ) -> list[Any]:
-        """The outputs named, or all of them, as arrays that belong to the caller."""
+        """Run the model.
+
+        Args:
+            output_names: The outputs to compute, or None for all.
+            input_feed: By the inputs' names: arrays, nested lists or OrtValues. A sequence is a list, a map a dict.
+            run_options: Options for this run.
+
+        Returns:
+            The outputs in that order, as arrays that belong to the caller.
+        """
         output_names = _output_names(output_names)
         model = self.compiled_model
         results = self._execute(model, *self._arguments(model, output_names, input_feed), run_options)
@@ -203,19 +256,21 @@ class InferenceSession:
         return [OrtValue(array) for array in self.run(output_names, input_dict_ort_values, run_options)]
 
     def io_binding(self) -> IOBinding:
+        """A new, empty binding for this session."""
         return IOBinding(self)
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        """Run on the bound inputs, into the bound outputs. If those all stay on the GPU, this does not wait for it."""
         bindings = instance("iobinding", iobinding, IOBinding, "an IOBinding").bindings
         if bindings.session is not self:
             raise InvalidArgument("the IOBinding belongs to another session")
         bindings.run(self._execute, run_options)
 
     def create_ortvalue_from_shape_and_type(
-        self, shape: Sequence[int], element_type: Any, device_type: str, device_id: int = 0
+        self, shape: Sequence[int], element_type: Any, device_type: str, device_id: int = 0, vendor_id: int = -1
     ) -> OrtValue:
         """Zeros, in memory that is taken now."""
-        value = OrtValue.ortvalue_from_shape_and_type(shape, element_type, device_type, device_id)
+        value = OrtValue.ortvalue_from_shape_and_type(shape, element_type, device_type, device_id, vendor_id)
         data_for(value, self.compiled_model.provider)
         return value
 
@@ -279,6 +334,7 @@ class InferenceSession:
         return path
 
     def get_profiling_start_time_ns(self) -> int:
+        """When the profile began, or 0 without one."""
         return self._profiler.start_time_ns if self._profiler else 0
 
     def close(self) -> None:
@@ -308,8 +364,11 @@ class InferenceSession:
             raise Fail(f"{self._definition.contents.what} is not the model that the pickled session was made from")
         vars(self).update(state["attributes"])
 
+    def _request(self, given: Mapping[str, Options]) -> Mapping[str, Options]:
+        return given or self._sess_options.chosen_providers
+
     def _open(self, providers: Sequence[ProviderChoice] | None, provider_options: Sequence[Options] | None) -> None:
-        requested = requested_providers(providers, provider_options)
+        requested = self._request(requested_providers(providers, provider_options))
         options = self._sess_options
         opened, host = open_providers(
             requested,
@@ -317,8 +376,16 @@ class InferenceSession:
             disabled_rewrites=self._disabled_rewrites,
             cached=not is_switched_on(options, NO_CACHE_ENTRY),
         )
-        settings = Settings(options.dimension_overrides, self._disabled_rewrites, not options.use_deterministic_compute)
+        settings = Settings(
+            options.dimension_overrides,
+            self._disabled_rewrites,
+            in_background=not options.use_deterministic_compute,
+            log_scope=log_scope(options),
+            seed=self._seed,
+        )
         compiled = CompiledModel(self._definition, opened, host, settings)
+        source = "the cache has it compiled" if compiled.programs else "it is not compiled yet"
+        compiled.log.write(INFO, f"anygpu runs {compiled.log.model} on {opened[0].describe()}; {source}")
         names = [provider.name for provider in opened]
         given = {name: requested.get(name, {}) for name in names}
         self._process = os.getpid()
@@ -342,9 +409,16 @@ class InferenceSession:
         options: RunOptions | None,
         keep: bool | Sequence[bool] = False,
     ) -> list[Any]:
-        if options is not None and is_terminated(options):
+        if options is None:
+            return self._spanned("model_run", model.run, program, arguments, keep)
+        if is_terminated(options):
             raise Fail("the run was cancelled: its RunOptions have `terminate` set")
-        return self._spanned("model_run", model.run, program, arguments, keep)
+
+        def in_scope() -> list[Any]:
+            run_scope.set(log_scope(options))
+            return model.run(program, arguments, keep)
+
+        return self._spanned("model_run", in_scope)
 
     def _snapshot(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         """The feed as it is now, in memory that the caller cannot reach."""
@@ -372,4 +446,5 @@ def defined(source: str | bytes, options: SessionOptions) -> Definition:
     maps = None if config_entry(options, MAP_DATA_ENTRY) is None else is_switched_on(options, MAP_DATA_ENTRY)
     folder = config_entry(options, DATA_FOLDER_ENTRY)
     contents = Contents(Path(source) if isinstance(source, str) else source, folder, maps)
+    contents.supply(*options.supplied)
     return Definition(contents, store if store and store.most_bytes else None)

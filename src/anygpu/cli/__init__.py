@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import errno
 import importlib
+import os
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
@@ -28,7 +30,7 @@ _COMMANDS = {
     "cache": "cache",
     "export": "export",
 }
-_INTERRUPTED = 130
+_INTERRUPTED, _CLOSED_PIPE = 130, 141  # as a shell reports those signals
 
 
 def build_parser(names: Iterable[str] = _COMMANDS) -> argparse.ArgumentParser:
@@ -46,11 +48,27 @@ def build_parser(names: Iterable[str] = _COMMANDS) -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     print_any_text()
     argv = sys.argv[1:] if argv is None else argv
-    arguments = build_parser(_COMMANDS.keys() & argv[:1] or _COMMANDS).parse_args(argv)
+    try:
+        try:
+            return _run(build_parser(_COMMANDS.keys() & argv[:1] or _COMMANDS).parse_args(argv))
+        finally:
+            sys.stdout.flush()
+    except OSError as error:
+        is_closed = error.errno in (errno.EPIPE, errno.EINVAL)  # by a reader such as `head`; the second is Windows'
+        if not is_closed:
+            print(f"anygpu: error: cannot write the output: {error}", file=sys.stderr, flush=True)
+        for descriptor in (1, 2):  # Python flushes them again as it exits
+            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+        return _CLOSED_PIPE if is_closed else 1
+
+
+def _run(arguments: argparse.Namespace) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             return arguments.main(arguments) or 0
+    except BrokenPipeError:
+        raise
     except (AnyGpuError, OSError) as error:
         print(f"anygpu: error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
         return 1

@@ -7,8 +7,9 @@ import os
 import signal
 import subprocess
 import sys
+import warnings
 
-from anygpu.api.redirection import STANDIN_FOLDER, Redirection
+from anygpu.api.redirection import LEFT_IN_PLACE, STANDIN_FOLDER, Redirection, has_gpu
 from anygpu.cli.sessions import add_provider_arguments
 from anygpu.errors import require
 from anygpu.store import SIZE_VARIABLE
@@ -26,8 +27,12 @@ def main(arguments: argparse.Namespace) -> int:
     require(arguments.module or arguments.script, "name a script, or a module with -m")
     if arguments.no_cache:
         os.environ[SIZE_VARIABLE] = "0"  # which the program's child processes see too
-    Redirection(arguments.provider, dict(arguments.option), not arguments.no_cpu_fallback, arguments.verbose).publish()
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [STANDIN_FOLDER, os.environ.get("PYTHONPATH")]))
+    chosen = Redirection(arguments.provider, dict(arguments.option), not arguments.no_cpu_fallback, arguments.verbose)
+    if chosen.is_pointless(has_gpu):
+        warnings.warn(LEFT_IN_PLACE, RuntimeWarning, stacklevel=1)
+    else:
+        chosen.publish()
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [STANDIN_FOLDER, os.environ.get("PYTHONPATH")]))
     command = [sys.executable, *(["-m", *arguments.module] if arguments.module else []), *arguments.script]
     if os.name == "posix":
         os.execv(sys.executable, command)  # so that signals reach the program itself

@@ -21,8 +21,10 @@ _UNWRAPPED = 10_000
 
 def print_any_text() -> None:
     """Files and pipes get UTF-8, not Windows' code page. A character that the encoding lacks is escaped."""
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
+    for name in ("stdout", "stderr"):
+        if (stream := getattr(sys, name)) is None:  # it was closed before Python started
+            setattr(sys, name, io.StringIO())
+        elif isinstance(stream, io.TextIOWrapper):
             is_settled = stream.isatty() or os.environ.get("PYTHONIOENCODING")
             stream.reconfigure(encoding=stream.encoding if is_settled else "utf-8", errors="backslashreplace")
 

@@ -13,6 +13,7 @@ from anygpu.engine.machine import Machine
 from anygpu.engine.program import Axis, Part, Program, Source, clock
 from anygpu.engine.ranges import Signature
 from anygpu.errors import InvalidArgument
+from anygpu.logs import Log, Scope
 from anygpu.providers.base import Compiler, Provider
 
 # For different choices of inputs and outputs. The one that was used longest ago makes room.
@@ -25,6 +26,8 @@ class Settings:
     disabled_rewrites: frozenset[str] = frozenset()
     in_background: bool = False  # whether a plan for other sizes may run while the better one is compiled
     cached: bool = True  # if the definition has a store
+    log_scope: Scope = field(default_factory=Scope)
+    seed: int | None = None  # of the random operators that have none
 
 
 class CompiledModel:
@@ -49,7 +52,17 @@ class CompiledModel:
             profiles = [(provider.name, provider.profile()) for provider in providers]
             return profiles, (dict(settings.dimensions), sorted(settings.disabled_rewrites))
 
-        self.machine = Machine(providers, host, settings.disabled_rewrites, in_background=settings.in_background)
+        self.log = Log(
+            definition.contents.what if definition.contents.path else "a model in memory", settings.log_scope
+        )
+        self.machine = Machine(
+            providers,
+            host,
+            settings.disabled_rewrites,
+            in_background=settings.in_background,
+            log=self.log,
+            seed=settings.seed,
+        )
         if definition.store is not None and settings.cached:
             self._archive = archive = Archive(definition.store, definition, key(), self.programs)
             self.machine.on_change = archive.changed

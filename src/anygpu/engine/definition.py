@@ -47,16 +47,28 @@ class Definition:
         self.store = store
         self._model: Model | None = None
         self._decoding = new_lock()
+        self._described: Interface | None = None
         self.interface = self._stored_interface() or self.decoded().interface
 
     def decoded(self) -> Model:
         return self._model or locked(self._decoding, yielding_often, self._decode)
 
+    def described(self) -> Interface:
+        """For callers: the interface, with what inference adds to outputs that the file leaves open."""
+        if self._described is None:
+            outputs = self.interface.outputs
+            if not self.interface.declares_outputs:
+                from anygpu.frontend.inference import inferred_outputs
+
+                outputs = inferred_outputs(self.interface, self.contents.message)
+            self._described = replace(self.interface, outputs=outputs)
+        return self._described
+
     def showing(self, interface: Interface) -> Definition:
         """The model with narrower inputs, or with other values of its main graph as outputs. It is not cached."""
         self.decoded()
         other = copy.copy(self)
-        other.store, other.interface = None, interface
+        other.store, other.interface, other._described = None, interface, None  # noqa: SLF001
         return other
 
     def pinned(self, values: Mapping[str, Array]) -> Definition:
@@ -90,7 +102,8 @@ class Definition:
 
     def store_interface(self) -> None:
         if self.store is not None and not self.store.size_of(self._interface_name()):
-            self.store.write(self._interface_name(), json.dumps(self.interface.encoded()).encode())
+            both = [self.interface.encoded(), self.described().encoded()]
+            self.store.write(self._interface_name(), json.dumps(both).encode())
 
     def _decode(self) -> Model:
         from anygpu.frontend.loading import decode_model
@@ -105,9 +118,10 @@ class Definition:
         if self.store is not None and (data := self.store.read(self._interface_name())) is not None:
             # Where external data is amiss, decoding gives the error that names the tensor.
             with suppress(ValueError, LookupError, TypeError, AnyGpuError):
-                interface = Interface.decoded(json.loads(data.tobytes()))
+                interface, described = map(Interface.decoded, json.loads(data.tobytes()))
                 for location in interface.data_files:
                     self.contents.data_file(location, "a tensor")
+                self._described = described
                 return interface
         return None
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Callable, Container, Hashable, Sequence
-from contextlib import nullcontext
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +16,7 @@ from anygpu.errors import AnyGpuError, located, require
 from anygpu.graph.dtypes import INT64, Array
 from anygpu.graph.formulas import Condition, Formulas
 from anygpu.graph.weights import Weight
+from anygpu.logs import INFO
 from anygpu.providers.activity import active_activity, noted
 
 if TYPE_CHECKING:
@@ -114,12 +114,17 @@ class Interpreter:
         if segment.refusals and (activity := active_activity()):
             activity.reasons |= segment.refusals
         if len(segment.parts) == 1 and segment.parts[0].slots == segment.outputs:
-            return self.part(segment.parts[0], state, state.slots, keep)
+            results = self.part(segment.parts[0], state, state.slots, keep)
+            if segment.refusals:
+                self.machine.fallbacks.note_segment(segment, ChainMap(dict(zip(segment.outputs, results)), state.slots))
+            return results
         made: dict[int, Data] = {}
         fetched = {slot for slot, kept in zip(segment.outputs, keep) if not kept}
         for part in segment.parts:
             stay = [stays and slot not in fetched for slot, stays in zip(part.slots, part.stays)]
             made.update(zip(part.slots, self.part(part, state, ChainMap(made, state.slots), stay)))
+        if segment.refusals:
+            self.machine.fallbacks.note_segment(segment, ChainMap(made, state.slots))
         results, given = [], set()
         for slot, kept in zip(segment.outputs, keep):
             # Equal outputs are still separate arrays.
@@ -185,8 +190,13 @@ class Interpreter:
             return [self._key(**action.attributes)]
         if action.bound is None:
             action.bound = host_functions.bind(action.function, action.attributes)
-        with noted("cpu", "call", action.nodes, host_functions.NO_GPU_FORM) if action.computes else nullcontext():
-            return action.bound(state.at(action.arguments))
+        arguments = state.at(action.arguments)
+        if not action.computes:
+            return action.bound(arguments)
+        with noted("cpu", "call", action.nodes, host_functions.NO_GPU_FORM):
+            results = action.bound(arguments)
+        self.machine.fallbacks.note_call(action.nodes, host_functions.NO_GPU_FORM, [arguments, results])
+        return results
 
     def _check_doubts(self, passed_on: Container[Doubt | None]) -> None:
         doubts, self._doubts = self._doubts, {}
@@ -209,7 +219,12 @@ class Interpreter:
         """None if another thread has traced meanwhile, perhaps just what was missing."""
         from anygpu.engine.tracer import trace  # the compiler, which a run from the cache does not need
 
-        return trace(self, program, state) if program.traces == traces else None
+        if program.traces != traces:
+            return None
+        if program.names and (log := self.machine.log).wants(INFO):
+            shapes = {name: list(x.shape) for name, x in zip(program.names, state.received) if hasattr(x, "shape")}
+            log.write(INFO, f"anygpu is tracing {log.model} for the inputs {shapes}")
+        return trace(self, program, state)
 
     def _called(self, action: Branch | Loop | Host, state: State) -> list[Data]:
         call: Callable[[Any, State], list[Data]] = (
@@ -239,7 +254,7 @@ class Interpreter:
         return rows[0]
 
     def _key(self, seed: float | None) -> Array:
-        if seed is None:
+        if (seed := self.machine.seed if seed is None else seed) is None:
             return host_functions.fresh_key()
         if self._keys_used == len(self._keys) or self._keys[self._keys_used][0] != seed:
             self._keys[self._keys_used :] = [(seed, host_functions.seeded_key(seed, self.machine.next_draw(seed)))]

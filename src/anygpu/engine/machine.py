@@ -7,6 +7,7 @@ compiled in the background.
 from __future__ import annotations
 
 import math
+import time
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -16,10 +17,12 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 
+from anygpu.engine.fallbacks import Fallbacks
 from anygpu.engine.program import Part, Segment, clock
 from anygpu.errors import AnyGpuError, EPFail
 from anygpu.graph.dtypes import FLOAT64, DType
 from anygpu.graph.formulas import picker
+from anygpu.logs import INFO, VERBOSE, Log
 from anygpu.providers.activity import noted
 from anygpu.providers.base import Compiler, Executable, OutOfMemory, Provider, TensorData, Variant, Withdrawn
 from anygpu.threads import Task, Workers, locked, members, new_lock, yielding_often
@@ -56,10 +59,15 @@ class Machine:
         disabled_rewrites: frozenset[str],
         *,
         in_background: bool,
+        log: Log | None = None,
+        seed: int | None = None,
     ) -> None:
         self.providers = providers
         self.host = host
         self.disabled_rewrites = disabled_rewrites
+        self.log = log or Log()
+        self.fallbacks = Fallbacks(self.log, host.name if host and not providers[0].is_host else None)
+        self.seed = seed  # of the random operators that have none
         self.on_change: Callable[[], None] = lambda: None  # told of each new variant or step
         self.on_new_profile: Callable[[], None] = lambda: None
         self.segments: WeakValueDictionary[str, Segment] = WeakValueDictionary()
@@ -136,9 +144,12 @@ class Machine:
 
     def _compile(self, part: Part, symbols: list[int]) -> Variant:
         if (variant := part.variant_for(symbols)) is None:
-            compiler = self.by_name[part.provider]
+            compiler, start = self.by_name[part.provider], time.perf_counter()
+            if not compiler.is_host:
+                self.log.write(INFO, f"anygpu is compiling a plan of {self.log.model} for {compiler.name}")
             with noted("compile", "plan"):
                 variant = compiler.compile(part.graph(), list(symbols))
+            self._log_time("compiled", part, start)
             variant.last_used = clock()
             recent = sorted(part.variants, key=lambda other: other.last_used, reverse=True)
             part.variants = [variant, *recent[: compiler.most_variants - 1]]
@@ -147,7 +158,7 @@ class Machine:
 
     def _load(self, part: Part, variant: Variant, loaded: _Loaded) -> Executable | None:
         if (executable := loaded.executables.get(variant)) is None:
-            like = next(reversed(loaded.executables.values()), None)
+            like, start = next(reversed(loaded.executables.values()), None), time.perf_counter()
             try:
                 with noted("load", "plan"):
                     executable = self._provider(part).load(variant, part.graph, like)
@@ -158,9 +169,14 @@ class Machine:
                 self.on_new_profile()
                 part.variants = [other for other in part.variants if other is not variant]
                 return None
+            self._log_time("loaded", part, start)
             kept = {other: own for other, own in loaded.executables.items() if other in part.variants}
             loaded.executables = kept | {variant: executable}
         return executable
+
+    def _log_time(self, done: str, part: Part, start: float) -> None:
+        seconds = time.perf_counter() - start
+        self.log.write(VERBOSE, f"anygpu has {done} a plan of {self.log.model} for {part.provider} in {seconds:.3f} s")
 
     def _ready(self, part: Part, symbols: list[int], variant: Variant | None) -> tuple[Variant, Executable]:
         variant = variant or self.variant(part, symbols)

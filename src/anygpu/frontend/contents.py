@@ -7,9 +7,11 @@ import io
 import math
 import mmap
 import os
-from collections.abc import Callable, Sequence
+import posixpath
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -117,6 +119,22 @@ class MappedFile(DataFile):
             return False
 
 
+class GivenFile(DataFile):
+    """External data that the caller has handed over."""
+
+    def __init__(self, location: str, data: bytes) -> None:
+        self.path, self.contents, self._digest = Path(location), np.frombuffer(data, np.uint8), None
+
+
+class Supplied(NamedTuple):
+    """The caller's value for an initializer. `data` has a byte for each element of a narrower type too."""
+
+    data: bytes
+    dtype: str
+    shape: tuple[int, ...]
+    must_exist: bool
+
+
 class Contents:
     """`message` is the model without its large tensors' bytes, and `taken` has those.
 
@@ -130,8 +148,10 @@ class Contents:
         self._folder = self.path.parent if self.path else Path(data_folder) if data_folder else None
         self._maps = _MAPS_BY_DEFAULT if maps is None else maps
         self._files: dict[str, DataFile] = {}
+        self._given_files: dict[str, bytes] = {}
         self._copies: dict[int, Array] = {}  # by identity
         self._digest: str | None = None
+        self.supplied: dict[str, tuple[Supplied, int]] = {}  # by name, each with its place in `taken`
         if isinstance(source, bytes):
             self._read(lambda: io.BytesIO(source))
             return
@@ -144,6 +164,13 @@ class Contents:
                 raise Fail(f"{source} changed while it was being read")
         except OSError as error:
             raise NoSuchFile(f"cannot read {source}: {error.strerror}") from None
+
+    def supply(self, initializers: Mapping[str, Supplied], files: Mapping[str, bytes]) -> None:
+        """Before anything else. These stand in for the model's own initializers and files of external data."""
+        for name, given in sorted(initializers.items()):
+            self.supplied[name] = given, len(self.taken)
+            self.taken.append(np.frombuffer(given.data, np.uint8))
+        self._given_files = {posixpath.normpath(name): data for name, data in files.items()}
 
     def not_a_model(self, cause: str = "it is truncated or of another format") -> InvalidProtobuf:
         start = self._start
@@ -159,7 +186,9 @@ class Contents:
         """Without the external data."""
         if self._digest is None:
             sizes = np.array([len(self.message), *map(len, self.taken)], np.int64).view(np.uint8)
-            self._digest = _digest([sizes, np.frombuffer(without_notes(self.message), np.uint8), *self.taken])
+            supplied = "".join(repr((name, *given[1:])) for name, (given, _) in self.supplied.items()).encode()
+            message = np.frombuffer(without_notes(self.message) + supplied, np.uint8)
+            self._digest = _digest([sizes, message, *self.taken])
         return self._digest
 
     def is_untouched(self) -> bool:
@@ -167,6 +196,8 @@ class Contents:
 
     def data_file(self, location: str, what: str) -> DataFile:
         """`what` is the tensor that is in it."""
+        if location not in self._files and (given := self._given_files.get(posixpath.normpath(location))) is not None:
+            self._files[location] = GivenFile(location, given)
         if location not in self._files:
             if self._folder is None:
                 raise InvalidArgument(

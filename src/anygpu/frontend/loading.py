@@ -9,7 +9,7 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError, Message
 
-from anygpu.errors import InvalidGraph, Unsupported
+from anygpu.errors import InvalidArgument, InvalidGraph, Unsupported
 from anygpu.frontend.contents import Contents
 from anygpu.frontend.decoding import Decoder, opsets_of
 from anygpu.frontend.inference import infer_scan_outputs
@@ -25,6 +25,9 @@ _IN_EVERY_OPSET = ("Dropout", "Reshape")  # the only ones whose earlier versions
 
 def decode_model(contents: Contents) -> Model:
     proto, reader = _parse(contents), TensorReader(contents)
+    for name, (given, _) in contents.supplied.items():
+        if given.must_exist and all(tensor.name != name for tensor in proto.graph.initializer):
+            raise InvalidArgument(f"the session options give the initializer {name!r}, which {contents.what} lacks")
     # As in ONNX Runtime, a model that imports only other domains gets the newest of ONNX's own.
     opsets = {"": NEWEST_OPSET} | opsets_of(proto.opset_import) if proto.opset_import else {}
     decoder = Decoder(opsets, reader)

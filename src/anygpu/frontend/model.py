@@ -61,6 +61,8 @@ class Body:
 
 @dataclass(frozen=True)
 class ModelMetadata:
+    """What a model says about itself. `custom_metadata_map` has its `metadata_props`."""
+
     producer_name: str
     graph_name: str
     domain: str
@@ -84,6 +86,22 @@ class Interface:
     def required(self) -> dict[str, ValueType]:
         overridable = set(self.overridable)
         return {name: declared for name, declared in self.inputs.items() if name not in overridable}
+
+    @property
+    def dimension_names(self) -> set[str]:
+        """Those that the inputs have."""
+        return {size for declared in self.inputs.values() for size in declared.shape or () if isinstance(size, str)}
+
+    @property
+    def declares_outputs(self) -> bool:
+        """Whether each has a type, and each of their sizes is a number or an input's."""
+        names = self.dimension_names
+        return all(
+            declared.kind != "unknown"
+            if declared.kind != "tensor"
+            else declared.shape is not None and all(isinstance(size, int) or size in names for size in declared.shape)
+            for _, declared in self.outputs
+        )
 
     def with_dimensions(self, sizes: Mapping[str, int]) -> Interface:
         def fixed(declared: ValueType) -> ValueType:

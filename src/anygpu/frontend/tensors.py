@@ -7,12 +7,12 @@ import math
 import numpy as np
 from onnx import TensorProto, numpy_helper
 
-from anygpu.errors import InvalidGraph
+from anygpu.errors import InvalidArgument, InvalidGraph
 from anygpu.frontend.contents import Contents, bytes_needed, from_bytes
 from anygpu.frontend.decoding import dtype_of
 from anygpu.frontend.limits import check_size
 from anygpu.frontend.wire import taken_number
-from anygpu.graph.dtypes import STRING, Array
+from anygpu.graph.dtypes import STRING, Array, DType, bits_of
 from anygpu.graph.weights import SMALL, Span, Weight, digest
 
 
@@ -26,7 +26,9 @@ class TensorReader:
         check_size(what, shape)
         dtype = dtype_of(tensor.data_type)
         needed, span = bytes_needed(shape, dtype), None
-        if (number := taken_number(tensor)) is not None:
+        if (number := self._supplied_number(tensor.name, shape, dtype)) is not None and bits_of(dtype) < 8:
+            return Weight.of(self._contents.taken[number].view(dtype).reshape(shape))
+        if number is not None or (number := taken_number(tensor)) is not None:
             span, data = Span("", number), self._contents.taken[number]
         elif tensor.data_location == TensorProto.EXTERNAL:
             span, data = self._external(what, {entry.key: entry.value for entry in tensor.external_data}, needed)
@@ -40,6 +42,15 @@ class TensorReader:
             return Weight.of(from_bytes(data.copy(), shape, dtype))
         key = digest(repr((span, shape, dtype.name)).encode())
         return Weight(key, shape, dtype, self._contents.loader(span, shape, dtype), span)
+
+    def _supplied_number(self, name: str, shape: tuple[int, ...], dtype: DType) -> int | None:
+        given, number = self._contents.supplied.get(name, (None, None))
+        if given is not None and (given.dtype, given.shape) != (dtype.name, shape):
+            raise InvalidArgument(
+                f"the initializer {name!r} is {dtype.name}{list(shape)}, "
+                f"but the session options give it as {given.dtype}{list(given.shape)}"
+            )
+        return number
 
     def _external(self, what: str, entries: dict[str, str], needed: int) -> tuple[Span, Array]:
         location, numbers = entries.get("location", ""), [entries.get(key, "0") for key in ("offset", "length")]

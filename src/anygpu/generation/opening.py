@@ -11,6 +11,7 @@ from anygpu.api.options import (
     SessionOptions,
     disabled_rewrites,
     is_switched_on,
+    log_scope,
     own_options,
 )
 from anygpu.api.providers import Options, ProviderChoice, open_ahead, open_providers, requested_providers
@@ -31,7 +32,7 @@ class Opener:
         sess_options: SessionOptions | None,
     ) -> None:
         self._options = options = own_options(sess_options)
-        self._requested = requested_providers(providers, provider_options)
+        self._requested = requested_providers(providers, provider_options) or options.chosen_providers
         self._disabled = disabled_rewrites(options, None)
         self._cached = not is_switched_on(options, NO_CACHE_ENTRY)
         self._is_first = True
@@ -53,7 +54,8 @@ class Opener:
     def compiled(self, definition: Definition) -> CompiledModel:
         """With providers of its own, since a weight's name holds only within its model."""
         (providers, host), self._is_first = self._first if self._is_first else self._providers(), False
-        settings = Settings({}, self._disabled, not self._options.use_deterministic_compute)
+        in_background = not self._options.use_deterministic_compute
+        settings = Settings({}, self._disabled, in_background, log_scope=log_scope(self._options))
         return CompiledModel(definition, providers, host, settings)
 
     @cached_property

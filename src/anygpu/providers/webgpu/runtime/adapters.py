@@ -53,6 +53,11 @@ class Adapter:
         info = self.handle.info
         return Identity(_VENDORS.get(info["vendor_id"], ""), info["architecture"], self.kind, self.name)
 
+    @property
+    def pci_numbers(self) -> tuple[int, int]:
+        """The vendor's and the device's."""
+        return self.handle.info["vendor_id"], self.handle.info["device_id"]
+
     def __str__(self) -> str:
         return f"{self.name} ({self.kind}, {self.backend}, {self.binding})"
 
@@ -118,6 +123,20 @@ def list_adapters(binding: str | None = None, *, cached: bool = True) -> list[Ad
     return first
 
 
+def best_first(adapters: list[Adapter], *, low_power: bool = False) -> list[Adapter]:
+    order = ["integrated", "discrete"] if low_power else ["discrete", "integrated"]
+    return sorted(adapters, key=lambda adapter: [*order, "unknown", "software"].index(adapter.kind))
+
+
+def place_of_gpu(adapters: list[Adapter], number: int) -> int:
+    """Numbered from the best. A GPU that several back ends list counts once."""
+    ranked = [adapter for adapter in best_first(adapters) if adapter.kind != "software"]
+    gpus = [adapter for adapter in ranked if adapter.backend == ranked[0].backend]
+    if number >= len(gpus):
+        raise EPFail(f"its device_id is {number}, and WebGPU has {len(gpus)} GPUs, numbered from 0")
+    return adapters.index(gpus[number])
+
+
 def choose_adapter(adapters: list[Adapter], wanted: str | None, *, low_power: bool, hardware_only: bool) -> Adapter:
     """`wanted` is a place in the list of adapters, or a part of a name."""
     if not adapters:
@@ -131,8 +150,7 @@ def choose_adapter(adapters: list[Adapter], wanted: str | None, *, low_power: bo
         ]
         if not adapters:
             raise EPFail(f"no WebGPU adapter matches {wanted!r}; there are {listed}")
-    order = ["integrated", "discrete"] if low_power else ["discrete", "integrated"]
-    best = min(adapters, key=lambda adapter: [*order, "unknown", "software"].index(adapter.kind))
+    best = best_first(adapters, low_power=low_power)[0]
     if hardware_only and best.kind == "software":
         raise EPFail(f"the only WebGPU adapter, {best.name}, is software and slower than NumPy; {INSTALL_ADVICE}")
     return best

@@ -20,11 +20,13 @@ from typing import Any
 
 from anygpu.errors import EPFail, Fail
 from anygpu.providers.webgpu.families import ListedMatrix
+from anygpu.providers.webgpu.runtime.chatter import with_warnings_logged
 from anygpu.store import Store
 from anygpu.threads import Task, Workers, after_fork
 
 _BACKENDS = {"dawn": "wgpudawn.backends.dawn", "wgpu": "wgpu.backends.wgpu_native"}
 NAMES = tuple(_BACKENDS)
+_DAWN_BACKENDS = ("Vulkan", "Metal", "D3D12")
 # Dawn's extension with `strictMath`. The binding names its feature, but does not declare its struct.
 _STRICT_MATH_FEATURE, _STRICT_MATH_STYPE = "shader-module-compilation-options", 0x00050019
 
@@ -181,7 +183,7 @@ class Dawn(Binding):
         )
 
     def adapters(self) -> list[Any]:
-        return [a for a in super().adapters() if a.info["backend_type"] in ("Vulkan", "Metal", "D3D12")]
+        return [a for a in with_warnings_logged(super().adapters) if a.info["backend_type"] in _DAWN_BACKENDS]
 
     def open_device(self, adapter: Any) -> Any:
         # Without this lock of Dawn's, the garbage collector could release an object from another thread mid-call.

@@ -1,5 +1,5 @@
 """The private modules of onnxruntime that libraries import."""
 
-from . import onnxruntime_inference_collection, onnxruntime_pybind11_state
+from . import _pybind_state, onnxruntime_inference_collection, onnxruntime_pybind11_state
 
-__all__ = ["onnxruntime_inference_collection", "onnxruntime_pybind11_state"]
+__all__ = ["_pybind_state", "onnxruntime_inference_collection", "onnxruntime_pybind11_state"]

@@ -1,1 +1,5 @@
+from anygpu_standin import share
+
 from .. import *  # noqa: F403
+
+share(__name__)

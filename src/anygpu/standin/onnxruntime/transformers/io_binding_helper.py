@@ -6,6 +6,7 @@ import importlib
 from typing import Any
 
 import onnx
+from anygpu_standin import share
 
 from anygpu import InferenceSession
 
@@ -36,3 +37,6 @@ class TypeHelper:
     def get_io_numpy_type_map(ort_session: InferenceSession) -> dict[str, type]:
         arguments = ort_session.get_inputs() + ort_session.get_outputs()
         return {argument.name: TypeHelper.ort_type_to_numpy_type(argument.type) for argument in arguments}
+
+
+share(__name__)
