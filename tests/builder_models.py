@@ -77,16 +77,21 @@ def builder_model(name, precision="f32"):
     """The folder of one of `ARCHITECTURES` in one of `PRECISIONS`. It is shared: change only a copy."""
 
     def build(path):
-        kind, provider = PRECISIONS[precision]
-        options = ["--precision", kind, "--execution_provider", provider, "--cache_dir", path.parent / "scratch"]
-        # Without the second, Qwen3.5 is only a stage of a model that also sees.
-        options += ["--extra_options", "hf_token=false", "exclude_embeds=false"]
-        _run("onnxruntime_genai.models.builder", "--input", checkpoint(name), "--output", path, *options)
+        convert(checkpoint(name), path, precision)
         # The builder may give the tokenizer its architecture's class, which GenAI itself does not always know.
         for file in ("tokenizer.json", "tokenizer_config.json"):
             shutil.copy(checkpoint(name) / file, path)
 
     return cached(f"builder-1-{name}-{precision}", build)
+
+
+def convert(source, path, precision):
+    """From a folder in Transformers' layout."""
+    kind, provider = PRECISIONS[precision]
+    options = ["--precision", kind, "--execution_provider", provider, "--cache_dir", path.parent / "scratch"]
+    # Without the second, Qwen3.5 is only a stage of a model that also sees.
+    options += ["--extra_options", "hf_token=false", "exclude_embeds=false"]
+    _run("onnxruntime_genai.models.builder", "--input", source, "--output", path, *options)
 
 
 def checkpoint(name):

@@ -213,6 +213,8 @@ def write_folder(folder, kind, context=CONTEXT):
     folder.mkdir(parents=True, exist_ok=True)
     if "grouped" in features and "in_optimum" not in features:
         decoder = {"filename": "model.onnx", "head_size": HEAD_SIZE, "num_key_value_heads": HEADS}
+        decoder["inputs"] = {"past_key_names": "past_key_values.%d.key"}
+        decoder["outputs"] = {"present_key_names": "present.%d.key"}
         model = common | {"context_length": context, "decoder": decoder}
         if "embedded" in features:
             model["embedding"] = {"filename": "embedding.onnx"}

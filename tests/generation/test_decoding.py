@@ -164,7 +164,7 @@ def test_the_cache_has_room_for_what_is_needed_and_not_for_the_whole_context(tmp
     device = generator.compiled_model.provider.device
     before = device.allocated
     generator.reset()
-    assert before - device.allocated == 2 * LAYERS * HEADS * 1024 * HEAD_SIZE * 4
+    assert before - device.allocated == 2 * LAYERS * HEADS * decoder._ROOM * HEAD_SIZE * 4
 
 
 @pytest.mark.parametrize("provider", [CPU])

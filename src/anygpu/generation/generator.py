@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias, Unpack
@@ -131,6 +132,8 @@ class Generator:
         folder, expected = self._folder, "text, a list of messages or a list of token ids"
         vocabulary, template = folder.ports.vocabulary, folder.template
         is_plain = isinstance(prompt, str) and (choices.raw or not template.is_expected)
+        if is_plain and not choices.raw and folder.encoder is None:
+            warnings.warn(f"{template.lack}, so the prompt is continued as raw text", stacklevel=1)
         if isinstance(prompt, str):
             parts: list[Any] = [{"role": "user", "content": prompt}]
         elif isinstance(prompt, Mapping):

@@ -10,6 +10,7 @@ from typing import Any
 
 from anygpu.errors import InvalidArgument, NoSuchFile
 from anygpu.generation.files import Files
+from anygpu.generation.options import choices_of
 
 _GENAI = "genai_config.json"
 # By preference. On a GPU a token takes as long as reading the weights; NumPy is quickest with plain floats.
@@ -35,6 +36,7 @@ class Layout:
     embedding: str | None
     vocabulary: int | None
     context: int | None
+    layers: int | None  # that have a state
     heads: int | None  # of keys and values
     head_size: int | None
     end_tokens: list[int]
@@ -80,6 +82,10 @@ class _Settings:
         samples = self.get(bool, "true or false", "do_sample")
         names = ("repetition_penalty", *(_SAMPLING if samples else ()))
         found = {name: value for name in names if (value := self.get(int | float, "a number", name)) is not None}
+        try:
+            choices_of({}, found)
+        except InvalidArgument as error:
+            raise InvalidArgument(f"in {self._shown}, {error}") from None
         return {"temperature": 1.0} | found if samples else found
 
 
@@ -120,8 +126,8 @@ def _by_words(words: Sequence[str]) -> Callable[[str], list[bool]]:
 
 
 def _decoders(files: Files) -> dict[str, PurePosixPath]:
-    """By precision."""
-    paths = (PurePosixPath(name) for name in reversed(files.find("*.onnx")))
+    """By precision. Where there are both, `model` is the later export, and replaces the merged decoder."""
+    paths = (PurePosixPath(name) for name in files.find("*.onnx"))
     found = ((_DECODER_FILE.fullmatch(path.name), path) for path in paths if path.parent.as_posix() in (".", "onnx"))
     return dict(sorted({match[2] or "fp32": path for match, path in found if match}.items()))
 
@@ -145,6 +151,7 @@ def _genai(files: Files, variant: str) -> Layout:
         paths["embedding"],
         model.size("vocab_size"),
         context,
+        decoder.size("num_hidden_layers"),
         decoder.size("num_key_value_heads", "num_attention_heads"),
         decoder.size("head_size"),
         model.tokens("eos_token_id"),
@@ -178,6 +185,9 @@ def _optimum(files: Files, precision: str, decoder: PurePosixPath) -> Layout:
         beside("embed_tokens"),
         config.size("vocab_size"),
         config.size("max_target_positions", "max_position_embeddings", "n_positions", "max_seq_len"),
+        None
+        if config.size("num_kv_shared_layers")
+        else config.size("decoder_layers", "num_decoder_layers", "num_hidden_layers", "num_layers", "n_layer"),
         config.size("num_key_value_heads") or heads,
         config.size("head_dim", "d_kv") or (hidden // heads if hidden and heads else None),
         generation.tokens("eos_token_id") or config.tokens("eos_token_id"),

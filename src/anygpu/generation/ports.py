@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Literal
 
 from anygpu.errors import InvalidGraph, Unsupported
@@ -54,6 +55,7 @@ class Ports:
     vocabulary: int
     takes_batches: bool  # of unequal lengths
     longest_chunk: int | None  # of tokens in one step, if the model has a limit
+    config: str  # the name of the file that gave the sizes which the model leaves open
 
     def of_kind(self, kind: str) -> list[State]:
         return [state for state in self.states if state.kind == kind]
@@ -83,7 +85,25 @@ def ports_of(interface: Interface, layout: Layout) -> Ports:
     batch, length, *_ = declared[inputs.get("inputs_embeds") or inputs["input_ids"]].shape or (None, None)
     knows_lengths = not {"attention_mask", "seqlens_k"}.isdisjoint(inputs) and "cache_position" not in inputs
     takes_batches = knows_lengths and not isinstance(batch, int) and layout.encoder is None
-    return Ports(inputs, logits, states, vocabulary, takes_batches, length if isinstance(length, int) else None)
+    if isinstance(length, int) and length != 1:
+        raise Unsupported(f"{shown} takes exactly {length} tokens at a time: export it with that size open")
+    _check_sizes(states, layout, shown)
+    return Ports(
+        inputs, logits, states, vocabulary, takes_batches, 1 if length == 1 else None, PurePath(layout.config).name
+    )
+
+
+def _check_sizes(states: list[State], layout: Layout, shown: str) -> None:
+    """Of a plain transformer: a hybrid's layers may have no state. Only GenAI has one way to count heads."""
+    if any(state.kind == "carried" for state in states):
+        return
+    layers = len({tuple(re.findall(r"\d+", state.past)) for state in states})
+    if layout.layers not in (None, layers):
+        raise InvalidGraph(f"{layout.config} gives {layout.layers} layers, but {shown} has {layers}")
+    heads, _, size = states[0].shape
+    stated = layout.heads or heads, 0, layout.head_size or size
+    if layout.names and all(state.shape != stated and state.dtype.itemsize > 1 for state in states):
+        raise InvalidGraph(f"{layout.config} gives {stated[0]} heads of {stated[2]}, but {shown} has {heads} of {size}")
 
 
 def present_of(past: str, names: Mapping[str, str]) -> str:

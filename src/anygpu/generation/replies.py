@@ -11,8 +11,8 @@ from anygpu.generation.options import Choices
 from anygpu.generation.text import Tokenizer
 
 _INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
-# A token's text may depend on those before it, as for a leading space. It is decoded after at least this many.
-_LOOK_BACK = 4
+# A token's text may depend on those before it, as for a leading space. It is decoded after a window of those.
+_LOOK_BACK, _LONGEST_WINDOW = 4, 16
 
 
 @dataclass
@@ -58,7 +58,7 @@ class Writer:
         self._choices = choices
         self._end_tokens = () if choices.ignore_eos else end_tokens
         self._room = room  # for tokens, in the context
-        self._window = prompt[-_LOOK_BACK:] if continues else []
+        self._window = self._tail(prompt) if continues else []
         self._known = len(tokenizer.decode(self._window))  # characters of the window's text
         self._held = ""
 
@@ -89,12 +89,15 @@ class Writer:
         text = self._tokenizer.decode(self._window)
         whole = text if self.reply.finish_reason else text.rstrip(_INCOMPLETE)
         new, self._known = whole[self._known :], max(self._known, len(whole))
-        if len(self._window) > 4 * _LOOK_BACK and whole == text:
-            # The shorter window must start with a whole character, and have one.
-            shorter = self._tokenizer.decode(self._window[-_LOOK_BACK:])
-            if shorter.strip() and not shorter.startswith(_INCOMPLETE):
-                self._window, self._known = self._window[-_LOOK_BACK:], len(shorter)
+        if len(self._window) > _LONGEST_WINDOW and whole == text:
+            self._window = self._tail(self._window)
+            self._known = len(self._tokenizer.decode(self._window))
         return new
+
+    def _tail(self, tokens: list[int]) -> list[int]:
+        """The last few, from the start of a character."""
+        tails = [tokens[-count:] for count in range(_LOOK_BACK, _LONGEST_WINDOW)]
+        return next((tail for tail in tails if self._tokenizer.decode(tail)[:1] not in ("", _INCOMPLETE)), tails[0])
 
     def _before_stop(self, text: str) -> str:
         stops: Sequence[str] = self._choices.stop

@@ -12,15 +12,17 @@ from collections.abc import Mapping
 
 from anygpu.generation import steps
 from anygpu.graph import dims
-from anygpu.graph.dtypes import FLOAT32, INT32, UINT32
+from anygpu.graph.dtypes import FLOAT32, INT32, INT64, UINT32
 from anygpu.graph.indexing import argsort, cumulate, take_along
+from anygpu.graph.primitives.elementwise import Bitcast
 from anygpu.graph.primitives.random import RandomBits
-from anygpu.graph.primitives.reductions import ArgExtreme, Softmax
+from anygpu.graph.primitives.reductions import Softmax
 from anygpu.graph.tensor import Tensor, concat
 
 # Tokens this far below the best have no chance in float32. The search divides that span into 2**24 parts.
 _WIDEST_GAP = 32.0
 _WAYS, _ROUNDS = 16, 6
+_INFINITY_BITS = 0x7F800000
 _NOT_FINITE = "the model's logits are not finite, as when 16-bit floats overflow: try another variant"
 
 
@@ -33,12 +35,20 @@ def sampled(logits: Tensor, given: Mapping[str, Tensor], lengths: Tensor) -> tup
         words = given[steps.ALLOWED].take(1, vocabulary / 32).cast(UINT32)
         x = (words.apply("shift_right", (vocabulary & 31).cast(UINT32)) & 1).apply("equal", 0).where(-math.inf, x)
     token = _drawn(x, given, lengths) if steps.TEMPERATURE in given else _best(x)
-    token = token.checked(take_along(x, 1, token).apply("abs") < math.inf, _NOT_FINITE)
     return token, None if seen is None else seen | vocabulary.apply("equal", token)
 
 
 def _best(x: Tensor) -> Tensor:
-    return x.then(ArgExtreme("max", 1))
+    """The place of each row's first maximum, which must be finite.
+
+    An int64 has the value's rank among floats above the place, so that one reduction finds both.
+    """
+    bits, last = x.then(Bitcast(INT32)), x.shape[1] - 1
+    magnitude = bits & (2**31 - 1)
+    rank = ((bits < 0) & (magnitude <= _INFINITY_BITS)).where(-magnitude, magnitude)  # any NaN is above all
+    best = (rank.cast(INT64) * 2**32 + (last - Tensor.iota(x.shape[1])).cast(INT64)).reduce("max", [1])
+    is_finite = (best >= (1 - _INFINITY_BITS) * 2**32) & (best < _INFINITY_BITS * 2**32)
+    return (last - (best & (2**32 - 1)).cast(INT32)).checked(is_finite, _NOT_FINITE)
 
 
 def _drawn(x: Tensor, given: Mapping[str, Tensor], lengths: Tensor) -> Tensor:
@@ -76,7 +86,7 @@ def _gap_beyond(gaps: Tensor, shares: Tensor, mass: Tensor) -> Tensor:
 
 def _gumbel(key: Tensor, lengths: Tensor, like: Tensor) -> Tensor:
     """New at each position, and the same there however the tokens before it came into the cache."""
-    position = lengths.reshape([lengths.size]).slice(0, 0, 1).cast(INT32).cast(UINT32)
+    position = lengths.reshape([lengths.size]).slice(0, 0, 1).cast(UINT32)
     bits = concat([key.slice(0, 0, 1), key.slice(0, 1, 2) + position], 0).then(RandomBits(like.size))
     # The noise is large where this fraction is small, which is where float32 has all 32 bits of it.
     fraction = ((bits.reshape(like.shape).cast(FLOAT32) + 0.5) * 2.0**-32).apply("min", 1 - 2.0**-24)

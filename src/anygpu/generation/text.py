@@ -71,7 +71,7 @@ class Template:
         config = files.json("special_tokens_map.json", needed=False) | files.json(_CONFIG, needed=False)
         named = {name: value.get("content") if isinstance(value, dict) else value for name, value in config.items()}
         self.special_tokens = {name: x for name, x in named.items() if name.endswith("_token") and isinstance(x, str)}
-        self._missing = f"{files} has no chat template, in {_TEMPLATE} or {_CONFIG}"
+        self.lack = f"{files} has no chat template, in {_TEMPLATE} or {_CONFIG}"
         # Without that file, nothing tells a model that has no template from one that has lost it.
         self.is_expected = files.has(_TEMPLATE) or not files.has(_CONFIG)
         if files.has(_TEMPLATE):
@@ -84,7 +84,7 @@ class Template:
 
     def render(self, messages: Sequence[Mapping[str, Any]], arguments: Mapping[str, Any]) -> str:
         if self._source is None:
-            raise NoSuchFile(f"{self._missing}: give it a raw prompt")
+            raise NoSuchFile(f"{self.lack}: give it a raw prompt")
         try:
             given = {"add_generation_prompt": True, **self.special_tokens, **arguments, "messages": messages}
             return self._compiled.render(given)  # type: ignore[no-any-return]

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from anygpu.errors import Unsupported, require
+from anygpu.errors import InvalidArgument, Unsupported, require
 from anygpu.frontend.decoding import with_outputs
 from anygpu.frontend.host import Host, Value
 from anygpu.frontend.interpreter import Context
@@ -50,9 +50,12 @@ def step(host: Host, model: Model, ports: Ports, given: dict[str, Any], outputs:
         feed[state.past] = wiring.past(state, past, tokens.cached) if state.kind == "cache" else past
     feed |= wiring.lengths(tokens.before + (tokens.count - 1))
 
-    with host.holding(*given.values()):
-        results: dict[str, Any] = dict(zip(names, Context(host, model).run(replace(body, captures=[]), feed)))
-    results = wiring.in_place(results, tokens.cached, tokens.count)
+    try:
+        with host.holding(*given.values()):
+            results: dict[str, Any] = dict(zip(names, Context(host, model).run(replace(body, captures=[]), feed)))
+        results = wiring.in_place(results, tokens.cached, tokens.count)
+    except (InvalidArgument, Unsupported) as error:
+        raise type(error)(f"{error}\nThe sizes that the decoder leaves open are from {ports.config}.") from None
     made: dict[str, Value] = {name: results[state.present or ""] for name, state in wanted.items()}
     if steps.CURSOR in outputs:
         made |= _next(results[ports.logits], ports, given, tokens.before + tokens.count)
@@ -127,6 +130,11 @@ def _as_declared(x: Tensor, declared: ValueType) -> Tensor:
 
 def _next(logits: Tensor, ports: Ports, given: Mapping[str, Any], lengths: Tensor) -> dict[str, Value]:
     last = _last_position(logits) if logits.rank == 3 else logits
+    width = last.shape[-1]
+    require(
+        width == ports.vocabulary,
+        f"{ports.config} gives {ports.vocabulary} as vocab_size, but there are {width} logits",
+    )
     token, seen = sampled(last.reshape([lengths.shape[0], ports.vocabulary]), given, lengths)
     return {steps.CURSOR: concat([token, lengths], 1), steps.TOKENS: token.cast(INT64), steps.SEEN: seen}
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-import zlib
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
@@ -25,8 +25,7 @@ from anygpu.threads import locked, new_lock
 
 _MULTILINGUAL_VOCABULARY = 51865  # the models for English alone have one token fewer
 _SILENCE = 1e-4  # a window with no louder sample has no words, though Whisper would find some
-# Text that compresses this well is a loop that greedy decoding has fallen into. It is then sampled, ever more freely.
-_LOOPING = 2.4
+# Text that fills the context is a loop that greedy decoding has fallen into. It is then sampled, ever more freely.
 _TEMPERATURES = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
 
 
@@ -87,26 +86,24 @@ class Transcriber:
         for window in cut:
             start, end = end, end + len(window)
             if np.abs(window).max() > _SILENCE:
-                language, tokens, words = locked(self._lock, self._heard, window, language, task)
+                language, tokens = locked(self._lock, self._heard, window, language, task)
+                words = self._folder.tokenizer.decode(tokens).strip()
                 yield Passage(start / RATE, end / RATE, words, tokens, language)
 
-    def _heard(self, window: Array, language: str | None, task: str) -> tuple[str, list[int], str]:
+    def _heard(self, window: Array, language: str | None, task: str) -> tuple[str, list[int]]:
         tokenizer, encoded = self._folder.tokenizer, self._folder.encoded(features(window, self._bins))
         if language is None:
             (token,) = self._decoded(encoded, [self._start], self._bits(self._languages), most=1)
             language = tokenizer.spelling_of(token).strip("<|>")
         setting = [self._token(language), self._token(task)] if self._is_multilingual else []
         prompt = [self._start, *setting, self._token("notimestamps")]
-        attempts = []
-        for temperature in _TEMPERATURES:
-            tokens = self._decoded(
-                encoded, prompt, self._words, self._folder.decoder.context - len(prompt), temperature
-            )
-            words = tokenizer.decode(tokens).strip()
-            attempts.append((len(words.encode()) / len(zlib.compress(words.encode())), tokens, words))
-            if attempts[-1][0] <= _LOOPING:
-                return language, tokens, words
-        return language, *attempts[0][1:]  # the speech itself repeats
+        most = self._folder.decoder.context - len(prompt)
+        attempts = (self._decoded(encoded, prompt, self._words, most, temperature) for temperature in _TEMPERATURES)
+        if len(tokens := next(attempts)) == most:
+            tokens = next((other for other in attempts if len(other) < most), tokens)
+        if len(tokens) == most:
+            warnings.warn("Whisper found no end for a passage, whose text may repeat itself", stacklevel=1)
+        return language, tokens
 
     def _decoded(
         self, encoded: Mapping[str, Data], prompt: list[int], allowed: Array, most: int, temperature: float = 0.0
