@@ -9,11 +9,12 @@ import pytest
 import anygpu
 from anygpu.engine.program import Return
 from tests.builder_models import PRECISIONS, builder_model
-from tests.support import WEBGPU, open_session, oracle_session, relative_error
+from tests.support import WEBGPU, node, open_session, oracle_session, relative_error
 
 pytestmark = pytest.mark.slow
 
-TOKENS = np.random.default_rng(0).integers(3, 288, (1, 24))
+# With other tokens a router may score two experts alike in 16 bits, and either is then a right choice.
+TOKENS = np.random.default_rng(1).integers(3, 288, (1, 24))
 SPANS = [(0, 20), (20, 21), (21, 22), (22, 23), (23, 24)]
 
 
@@ -61,10 +62,29 @@ def logits_with_states_in_place(session, folder):
     return steps
 
 
-def in_full_precision(path):
-    """Otherwise ONNX Runtime rounds the activations of 4-bit products to 8 bits."""
+def with_norms_outside(attention):
+    """ONNX Runtime's CPU provider lacks the norms of queries and keys inside GroupQueryAttention."""
+    settings = {each.name: onnx.helper.get_attribute_value(each) for each in attention.attribute}
+    for place, heads in enumerate([settings["num_heads"], settings["kv_num_heads"]]):
+        x, gain = attention.input[place], attention.input[14 + place]
+        yield node("Constant", [], [f"{x} split"], value_ints=[0, 0, heads, -1])
+        yield node("Constant", [], [f"{x} joined"], value_ints=[0, 0, -1])
+        yield node("Reshape", [x, f"{x} split"], [f"{x} heads"])
+        yield node(
+            "SimplifiedLayerNormalization", [f"{x} heads", gain], [f"{x} normal"], epsilon=settings["qk_norm_epsilon"]
+        )
+        yield node("Reshape", [f"{x} normal", f"{x} joined"], [f"{x} flat"])
+        attention.input[place] = f"{x} flat"
+    del attention.input[14:]
+
+
+def for_the_oracle(path):
+    """Without `accuracy_level`, at which it rounds the activations of 4-bit products to 8 bits."""
     model = onnx.load(path)
-    for attribute in (each for node in model.graph.node for each in node.attribute if each.name == "accuracy_level"):
+    for each in list(model.graph.node):
+        if each.op_type == "GroupQueryAttention" and any(each.input[14:]):
+            model.graph.node.extend(with_norms_outside(each))
+    for attribute in (each for owner in model.graph.node for each in owner.attribute if each.name == "accuracy_level"):
         attribute.i = 0
     return model
 
@@ -73,7 +93,7 @@ def in_full_precision(path):
 @pytest.mark.parametrize("name", ["lfm2", "qwen3.5", "gpt-oss", "lfm2-moe", "qwen3.5-moe"])
 def test_matches_onnxruntime(provider, name, precision):
     folder = builder_model(name, precision)
-    expected = logits_with_growing_cache(oracle_session(in_full_precision(folder / "model.onnx")), folder)
+    expected = logits_with_growing_cache(oracle_session(for_the_oracle(folder / "model.onnx")), folder)
     session = open_session(folder / "model.onnx", provider)
     tolerance = 1e-2 if "f16" in precision else 1e-4
     assert max(map(relative_error, logits_with_growing_cache(session, folder), expected)) < tolerance

@@ -11,6 +11,8 @@ from anygpu.providers.webgpu.device_profile import DeviceProfile, Limits
 from anygpu.web.builds import BUILDS
 from benchmarks.decoding import counts, seeded_model
 from examples import llama
+from tests.experts import SWIGLU, float_mixture, mixture_model, quantized
+from tests.searches import gpt, search_model
 from tests.support import (
     CPU,
     assert_close,
@@ -107,6 +109,26 @@ def test_overlapping_runs_give_pythons_results(export, site, name):
     model, arguments, feeds = CASES[name]
     export(model, *arguments, *QUICK)
     assert_close(site.run(*feeds), [open_session(model, CPU).run(None, feed) for feed in feeds])
+
+
+@pytest.mark.slow
+def test_a_mixture_of_experts(export, site):
+    model, feeds = mixture_model(quantized(float_mixture(40), 4, 32)[0], k=2, block_size=32, dynamic=True, **SWIGLU)
+    for declared in model.graph.input:
+        declared.type.tensor_type.shape.dim[0].dim_param = "tokens"
+    export(model, "--dim=tokens=1:40", *QUICK)
+    runs = [{name: x[:tokens] for name, x in feeds.items()} for tokens in (1, 40)]
+    assert_close(site.run(*runs), [oracle(model, each) for each in runs])
+
+
+@pytest.mark.slow
+def test_a_beam_search(export, site):
+    settings = {"max_length": 9, "min_length": 6, "num_beams": 2, "num_return_sequences": 2}
+    inputs = {"input_ids": np.int32([[7, 8, 9]]), "length_penalty": 1.0, "repetition_penalty": 1.2}
+    model, feeds = search_model("BeamSearch", inputs | settings, decoder=gpt())
+    pins = [f"--pin=given_{name}={value}" for name, value in settings.items()]
+    export(model, "--shape=given_input_ids=1,1:4", *pins, *QUICK)
+    assert_close(site.run({f"given_{name}": feeds[f"given_{name}"] for name in inputs})[0], oracle(model, feeds))
 
 
 def test_a_value_that_the_model_rejects_is_an_error_and_the_next_run_is_right(export, site):

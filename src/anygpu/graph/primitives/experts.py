@@ -9,7 +9,6 @@ import numpy as np
 
 from anygpu.graph.dims import Shape
 from anygpu.graph.dtypes import FLOAT32, INT32, Array, DType, widen
-from anygpu.graph.packing import unpack
 from anygpu.graph.primitives.base import Primitive
 from anygpu.graph.primitives.quantized import PackedMatMul
 
@@ -56,7 +55,9 @@ class ExpertMatMul(Primitive):
         if not self.bits:
             return weights[0]
         codes, scales, zeros = weights
-        w = unpack(codes, self.bits).reshape([*scales.shape, self.block])
-        w = codes.table(self.levels, FLOAT32).take(0, w.cast(INT32)) if self.levels else w.cast(FLOAT32)
+        levels, shifts = self.levels or range(2**self.bits), range(0, 8, self.bits)
+        # A table of each byte's levels, because WebNN has no shifts.
+        of_byte = a.table([levels[(byte >> shift) % len(levels)] for byte in range(256) for shift in shifts], FLOAT32)
+        w = of_byte.reshape([256, len(shifts)]).take(0, codes.cast(INT32)).reshape([*scales.shape, self.block])
         w = (w - zeros.unsqueeze(zeros.rank).cast(FLOAT32)) * scales.unsqueeze(3).cast(FLOAT32)
         return w.reshape([*scales.shape[:2], scales.shape[2] * self.block]).slice(2, 0, a.shape[1]).cast(a.dtype)
