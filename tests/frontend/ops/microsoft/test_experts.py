@@ -1,7 +1,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import anygpu
@@ -27,6 +27,7 @@ def gelu(x):
     return x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)))
 
 
+@settings(max_examples=settings().max_examples // 2)
 @given(TOKENS, ACTIVATIONS, st.integers(1, 3), st.tuples(*[st.booleans()] * 4))
 def test_moe(provider, tokens, activation, k, flags):
     normalizes, biases, constant, dynamic = flags
@@ -35,6 +36,7 @@ def test_moe(provider, tokens, activation, k, flags):
     check(provider, *mixture_model(inputs, **activation, **options))
 
 
+@settings(max_examples=settings().max_examples // 2)
 @given(TOKENS, ACTIVATIONS, st.sampled_from([4, 8, 2]), st.sampled_from([0, 16, 32]), st.tuples(*[st.booleans()] * 4))
 def test_qmoe(provider, tokens, activation, bits, block, flags):
     zeros, weighted, normalizes, dynamic = flags

@@ -84,6 +84,7 @@ def test_t5(provider, layout):
     check(provider, *search_model("BeamSearch", inputs, SCORED, **encoder_and_decoder(**layout)))
 
 
+@pytest.mark.slow
 def test_greedy_search_of_t5_is_one_beam_that_never_ends(provider):
     inputs = {"input_ids": PROMPTS, "max_length": 6, "min_length": 6}
     single = BEAMS | inputs | {"num_beams": 1, "num_return_sequences": 1}
@@ -100,6 +101,7 @@ def test_greedy_search_of_t5_is_one_beam_that_never_ends(provider):
     ],
     ids=["gpt", "t5", "t5 whose encoder takes no step"],
 )
+@pytest.mark.slow
 def test_caches_with_room_give_the_same(provider, graphs):
     inputs = BEAMS | {"input_ids": PROMPTS, "min_length": 5}
     expected = oracle(*search_model("BeamSearch", inputs, SCORED, **graphs(False)))
@@ -117,6 +119,7 @@ def test_whisper(provider, forced):
         assert_close(session.run(None, feeds), oracle(model, feeds))
 
 
+@pytest.mark.slow
 def test_whispers_chance_of_silence(provider):
     """ONNX Runtime gives it only on CUDA, as the first step's probability."""
     inputs, outputs = BEAMS | {"input_ids": normal(2, 8, 5), "max_length": 3}, [*SCORED, "scores"]

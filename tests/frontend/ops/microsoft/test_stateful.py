@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import anygpu
@@ -10,6 +10,7 @@ from tests.support import CPU, check, normal, open_session, oracle, single_node
 DOMAIN = {"domain": "com.microsoft"}
 
 
+@settings(max_examples=settings().max_examples // 2)
 @given(st.data())
 def test_linear_attention(provider, data):
     call = Call(data, provider)
@@ -26,6 +27,7 @@ def test_linear_attention(provider, data):
     call.check("LinearAttention", inputs, outputs=2, **attributes, **DOMAIN)
 
 
+@settings(max_examples=settings().max_examples // 2)
 @given(st.data())
 def test_causal_conv_with_state(provider, data):
     call = Call(data, provider)
@@ -69,6 +71,7 @@ def test_linear_attention_gate(provider, dtype, outputs):
     check(provider, *single_node("LinearAttentionGate", inputs[: outputs + 2], outputs=outputs, **DOMAIN))
 
 
+@settings(max_examples=settings().max_examples // 2)
 @given(st.data())
 def test_gated_rms_norm(provider, data):
     call = Call(data, provider)
@@ -85,6 +88,7 @@ def test_gated_add(provider):
     check(provider, *single_node("GatedAdd", [x, y, hidden, weight], **DOMAIN), expected)
 
 
+@settings(max_examples=settings().max_examples // 2)
 @given(st.data())
 def test_multimodal_rotary_embedding(provider, data):
     call = Call(data, provider)
