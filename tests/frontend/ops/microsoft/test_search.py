@@ -129,6 +129,12 @@ def test_whispers_chance_of_silence(provider):
     check(provider, model, feeds, [tokens, np.exp(scores[0, :, 0, 9])])
 
 
+def test_logits_past_vocab_size_are_padding():
+    inputs, allowed = {"input_ids": PROMPTS, "max_length": 8, "min_length": 8}, np.int32(np.arange(VOCABULARY) < 12)
+    expected = oracle(*search_model("GreedySearch", inputs | {"vocab_mask": allowed}, decoder=gpt()))
+    check(CPU, *search_model("GreedySearch", inputs, decoder=gpt(), vocab_size=12), expected)
+
+
 def test_other_prompts_and_settings_compile_nothing_more():
     inputs = BEAMS | {"input_ids": PROMPTS, "repetition_penalty": 1.1}
     session = open_session(search_model("BeamSearch", inputs, SCORED, decoder=gpt())[0], CPU)

@@ -19,7 +19,7 @@ from anygpu.frontend.ops.microsoft.expert_weights import FORMATS, Matrices, Quan
 from anygpu.frontend.ops.microsoft.fused import quick_gelu
 from anygpu.frontend.registry import op
 from anygpu.graph.dims import pin, product
-from anygpu.graph.dtypes import is_float
+from anygpu.graph.dtypes import FLOAT32, is_half
 from anygpu.graph.indexing import argsort, take_along
 from anygpu.graph.primitives.reductions import Softmax
 from anygpu.graph.tensor import Tensor, concat
@@ -150,7 +150,8 @@ def _sparsely_mixed(scores: Tensor, chosen: Tensor) -> Tensor:
 
 def _inner_size(x: Tensor, router: Tensor, second: Tensor, bits: int = 8) -> int:
     """Of an expert, from the elements or bytes of fc2, whose axes old files name the other way round."""
-    require(x.rank in (2, 3) and is_float(x.dtype), "the input must be floats, with a rank of 2 or 3")
+    require(x.rank in (2, 3), "the input needs a rank of 2 or 3")
+    require(x.dtype == FLOAT32 or is_half(x.dtype), "the input must be float32, float16 or bfloat16")
     tokens = product(x.shape[:-1])
     require(router.rank == 2 and router.shape[0] == tokens, f"router_probs needs a row for each of {tokens} tokens")
     require(router.dtype == x.dtype, "the input and router_probs differ in type")
