@@ -32,6 +32,7 @@ REWRITES = frozenset(
         "integer_product",
         "packed_product",
         "merged_products",
+        "paired_products",
         "append_while_decoding",
         "norm_in_matvec",
         "winograd",

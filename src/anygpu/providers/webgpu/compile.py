@@ -34,6 +34,7 @@ from anygpu.providers.webgpu.compiler.registry import CONDITIONS, GENERATORS, KE
 from anygpu.providers.webgpu.compiler.storage import Storage
 from anygpu.providers.webgpu.kernels.attention import append_while_decoding
 from anygpu.providers.webgpu.kernels.map import build_map
+from anygpu.providers.webgpu.kernels.paired_products import pair_products
 from anygpu.providers.webgpu.kernels.templates import render
 from anygpu.providers.webgpu.plan import Buffer, Dispatch, Output, Plan, Shader
 from anygpu.providers.webgpu.target import Target
@@ -85,9 +86,11 @@ def _compile(graph: Graph, assembly: Assembly, symbols: list[int], bindings: int
         return _link(assembly, outputs, assumptions, graph)
 
 
-def rearranged(graph: Graph, target: Target) -> Graph:
-    """After the rewrites that suit a GPU, but still in the primitives that every provider knows."""
+def rearranged(graph: Graph, target: Target, *, pairing: bool = False) -> Graph:
+    """After the rewrites that suit a GPU. Without `pairing`, it is still in primitives that every provider knows."""
     graph = without_dequantize(graph, target.disabled, fusing=target.uses("qdq_fusion"))
+    if pairing:
+        graph = apply_pass(graph, target.disabled, pair_products, target.limits.binding_bytes)
     graph = apply_pass(graph, target.disabled, merge_products, target.limits.binding_bytes)
     return apply_pass(graph, target.disabled, to_channels_last) if target.channels_last else graph
 
@@ -103,7 +106,8 @@ def lower(graph: Graph, target: Target) -> Graph:
             return smaller
         return LOWERINGS[type(op)](op, tensor, target) if type(op) in LOWERINGS else None
 
-    graph = apply_pass(rearranged(graph, target), target.disabled, append_while_decoding, target)
+    graph = rearranged(graph, target, pairing=target.uses("fusion") and target.uses("merged_products"))
+    graph = apply_pass(graph, target.disabled, append_while_decoding, target)
     final: dict[Tensor, Tensor] = {}
     return graph.rewrite(lambda tensor, _: respelled(tensor, spell, final))
 

@@ -39,6 +39,7 @@ class ComputeUnit(NamedTuple):
     matrix_speed: float = 8  # of matrix units for f16, if it has any, as a multiple of its f32 multipliers'
     subgroup: int = 32  # the size to demand for the matrix units, where there is a choice
     matrix_registers: float = 1  # that attention on the matrix units takes, as a multiple of what it holds
+    packed_dots: bool = False  # whether a dot product of four bytes is known to be one instruction
 
 
 @dataclass(frozen=True)

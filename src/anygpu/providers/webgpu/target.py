@@ -23,6 +23,7 @@ FAST_PATHS = {
     "grouped_conv": "the vectorised kernel for depthwise and grouped convolutions",
     "winograd": "large 3x3 convolutions with a quarter of the multiplications",
     "matrix_units": "products on the device's subgroup matrices",
+    "split_operands": "f32 products on matrix units for f16, with each operand in two parts",
     "tuning": "the choices of kernel that `anygpu tune` stored",
     "row_kernels": "softmax and norms in one pass",
     "attention_kernels": "attention without storing its scores",
@@ -82,6 +83,10 @@ class Target:
         """Only matrix units with f16 operands are several times as fast as a thread's own arithmetic."""
         shape = self.matrix_units_for(dtype)
         return shape if shape is not None and shape.operands == "f16" else None
+
+    def splits_operands(self, dtype: DType) -> bool:
+        """Whether three products in f16 may stand for one in f32."""
+        return dtype == FLOAT32 and self.uses("split_operands") and self.half_units_for(FLOAT16) is not None
 
     @property
     def wants_short_code(self) -> bool:

@@ -257,14 +257,16 @@ class Kernel:
         enable: Sequence[str] = (),
         operations: Dim = 0,
         fast_paths: Sequence[str] = (),
+        checked_as: str = "",
         **parameters: Any,
     ) -> None:
         """Render `kernels/<template>.wgsl`. Its parameters must be hashable; pass sizes through `size`.
 
         `operations` is the arithmetic of one workgroup, for a template that does much of it for each element it reads.
-        `fast_paths` are those that lead to this kernel, which `selfcheck/probes.py` must cover.
+        `fast_paths` are those that lead to this kernel, which `selfcheck/probes.py` must cover: under the
+        template's name, or `checked_as` for a variant with much code of its own.
         """
-        self._assembly.rest_on(fast_paths, template)
+        self._assembly.rest_on(fast_paths, checked_as or template)
         capacity, splits = self._assembly.estimator.capacity(self._work(workgroups, operations))
         fits = dims.is_static([workgroups]) and workgroups <= self.target.limits.workgroups_per_dimension
         if splits:

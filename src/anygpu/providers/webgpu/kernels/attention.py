@@ -18,14 +18,23 @@ from anygpu.providers.webgpu.compiler import scalars
 from anygpu.providers.webgpu.compiler.kernel import Kernel, Tiled
 from anygpu.providers.webgpu.compiler.registry import builds, lowers
 from anygpu.providers.webgpu.kernels.append import Reserved, has_whole_quads, slot_of
-from anygpu.providers.webgpu.kernels.attention_tiles import COMPACT, Problem, Tile, UnitTile, ranked, unit_tiles
+from anygpu.providers.webgpu.kernels.attention_tiles import (
+    COMPACT,
+    DecodingTile,
+    Problem,
+    Tile,
+    UnitTile,
+    decoding_tiles,
+    ranked,
+    unit_tiles,
+)
 from anygpu.providers.webgpu.kernels.fragments import fragment_parameters
 from anygpu.providers.webgpu.target import Target
 
 _MOST_DECODED_QUERIES = 8
 _MOST_DECODED_QUADS = 64  # of a head
 # A workgroup decodes this many keys in about the time that the dispatch which merges parts would take.
-_DECODED_KEYS = 1024
+_UNDIVIDED_KEYS = 512
 _MERGE_THREADS = 64
 
 
@@ -52,6 +61,7 @@ class Flash(Planned):
 class Decode(Planned):
     """With the inputs `start`, `new_k`, `new_v`, `present_k` and `present_v` it appends, and k and v are pasts."""
 
+    tile: DecodingTile
     in_place: bool = False
 
 
@@ -77,12 +87,15 @@ def _with_partial(y: Tensor, inputs: dict[str, Tensor], parts: Dim) -> dict[str,
     return inputs | {"partial": node(Reserved((*y.shape[:3], parts, _quads(y.shape[3]) + 1, 4), FLOAT32))}
 
 
-def _decode(op: Attention, y: Tensor, inputs: dict[str, Tensor], *, in_place: bool = False) -> Tensor:
+def _decode(op: Attention, y: Tensor, inputs: dict[str, Tensor], target: Target, *, in_place: bool = False) -> Tensor:
+    keys, (depth, width) = y.inputs[1].shape[2], (_quads(x.shape[3]) for x in y.inputs[1:3])
+    tile = target.choose(f"decoding {depth}x{width}", {str(t): t for t in decoding_tiles(depth, width, target.device)})
     # The parts follow from the length at run time, so that a growing cache never needs another plan.
-    keys = y.inputs[1].shape[2]
-    parts = maximum(ceil_div(keys, _DECODED_KEYS), 1)
+    filling = math.ceil(tile.waves * target.device.compute_units / estimate(product(y.shape[:3])))
+    wanted = ceil_div(keys, tile.keys) * minimum(ceil_div(keys, _UNDIVIDED_KEYS) - 1, 1)
+    parts = maximum(minimum(wanted, filling), 1)
     inputs = _with_partial(y, inputs, parts)
-    return node(Decode(op, tuple(inputs), keys, parts, _DECODED_KEYS, in_place), *inputs.values())
+    return node(Decode(op, tuple(inputs), keys, parts, keys, tile, in_place), *inputs.values())
 
 
 @lowers(Attention)
@@ -91,7 +104,7 @@ def lower_attention(op: Attention, y: Tensor, target: Target) -> Tensor:
     if not _has_kernel(y, target):
         return op.expand(*y.inputs)
     if _decodes(y, target):
-        return _decode(op, y, op.named(y.inputs))
+        return _decode(op, y, op.named(y.inputs), target)
     keys = k.shape[2]
     problem = Problem(
         *map(estimate, (q.shape[0] * q.shape[1], q.shape[2], keys)), *(_quads(x.shape[3]) for x in (k, v))
@@ -147,7 +160,8 @@ def append_while_decoding(graph: Graph, target: Target) -> Graph:
             past, rows, inputs["start"] = append.inputs
             grown = past.pad([0] * 4, [0, 0, present.shape[2] - past.shape[2], 0])
             inputs |= {name: grown, f"new_{name}": rows, f"present_{name}": present}
-        return _decode(tensor.op, tensor, inputs, in_place=isinstance(append.op, Append) and append.op.in_place)
+        in_place = isinstance(append.op, Append) and append.op.in_place
+        return _decode(tensor.op, tensor, inputs, target, in_place=in_place)
 
     return graph.rewrite(rule) if chosen else graph
 
@@ -242,7 +256,7 @@ def build_flash(op: Flash, y: Tensor, kernel: Kernel) -> None:
 
 @builds(Decode, operands="computed", multiplies=True)
 def build_decode(op: Decode, y: Tensor, kernel: Kernel) -> None:
-    given, target = dict(zip(op.names, y.inputs)), kernel.target
+    given = dict(zip(op.names, y.inputs))
     appends = "start" in given
     for name in ("k", "v"):
         if not op.in_place:
@@ -256,16 +270,14 @@ def build_decode(op: Decode, y: Tensor, kernel: Kernel) -> None:
     if appends:
         kernel.reader("load_start", given["start"], batch=y.shape[0])
     parameters = _common(op, y, kernel, Tiled(op.keys, 1), 1)
-    threads = min(target.limits.invocations, 32 if target.device.is_software else 256)
-    slices = max(min(threads // parameters["VALUE_QUADS"], 32), 1)
     kernel.launch(
         "attention_decode",
         product(y.shape[:3]) * op.parts,
         label="attention (decode and append)" if appends else "attention (decode)",
-        operations=8 * _DECODED_KEYS * (parameters["DEPTH_QUADS"] + parameters["VALUE_QUADS"]),
+        operations=8 * ceil_div(op.keys, op.parts) * (parameters["DEPTH_QUADS"] + parameters["VALUE_QUADS"]),
         fast_paths=["attention_kernels"],
-        SLICES=slices,
-        SLICE_KEYS=min(parameters["VALUE_QUADS"], 4 if target.device.is_software else 16),
+        SLICES=op.tile.slices,
+        SLICE_KEYS=op.tile.slice_keys,
         appends=appends,
         in_place=op.in_place,
         **parameters,

@@ -140,3 +140,36 @@ def ranked(problem: Problem, device: DeviceProfile) -> list[tuple[Tile, int]]:
         tiles += [tile for tile in LEAN if tile.fits(problem, device.limits)]
         tiles.sort(key=lambda tile: (lacking(tile), tile.thread_rows == 1 and tile not in LEAN))
     return [(tile, count) for count in dict.fromkeys([parts, 1]) for tile in tiles]
+
+
+@dataclass(frozen=True)
+class DecodingTile:
+    """See `attention_decode.wgsl`. Long caches are divided until each compute unit has `waves` workgroups."""
+
+    slices: int
+    slice_keys: int
+    waves: int
+
+    def __str__(self) -> str:
+        return f"{self.slices}x{self.slice_keys} w{self.waves}"
+
+    @property
+    def keys(self) -> int:
+        return self.slices * self.slice_keys
+
+    def fits(self, depth_quads: int, value_quads: int, limits: Limits) -> bool:
+        threads = self.slices * value_quads
+        shared = 4 * self.keys * (value_quads + 2) + 16 * (threads + self.slices + 2 * depth_quads + value_quads + 4)
+        return threads <= limits.invocations and shared <= limits.workgroup_bytes
+
+
+def decoding_tiles(depth_quads: int, value_quads: int, device: DeviceProfile) -> list[DecodingTile]:
+    """The likeliest to be fast first. On an H100, 128 threads gain 4 us on 8,192 keys, and lose 1 us on few."""
+    lane_quads = math.ceil(depth_quads / value_quads) + 1
+    tiles = [
+        DecodingTile(max(min(threads // value_quads, 32), 1), max(min(held // lane_quads, value_quads), 1), waves)
+        for threads in ((32,) if device.is_software else (256, 512, 128, 64))
+        for held in ((8,) if device.is_software else (16, 8))
+        for waves in (4, 8)
+    ]
+    return [tile for tile in dict.fromkeys(tiles) if tile.fits(depth_quads, value_quads, device.limits)]

@@ -17,6 +17,7 @@ from anygpu.providers.webgpu.compiler.kernel import Kernel, Tiled
 from anygpu.providers.webgpu.compiler.registry import REPEATABLE, builds, lowers
 from anygpu.providers.webgpu.kernels.fragments import fragment_parameters
 from anygpu.providers.webgpu.kernels.matmul_tiles import COMPACT, PLAIN, AnyTile, Problem, UnitTile, ranked
+from anygpu.providers.webgpu.kernels.packed_weights import packed_loader
 from anygpu.providers.webgpu.target import Target
 
 # Characters of library code, such as GELU or rounding to f16. On an H100 a loop over such an epilogue compiles a
@@ -63,7 +64,10 @@ def batched_product(a: Tensor, b: Tensor, target: Target) -> Tensor:
         may_split = target.uses("split_k") and dims.is_static([depth]) and not same(depth, 0)
         unpacks = type((b.inputs[0] if isinstance(b.op, Reshape) else b).op) in REPEATABLE
         on_units = target.matrix_units_for(a.dtype) is not None
-        options = ranked(problem, target.device, on_units=on_units, may_split=may_split, unpacks=unpacks)
+        in_halves = not on_units and target.splits_operands(a.dtype)
+        options = ranked(
+            problem, target.device, on_units=on_units, may_split=may_split, unpacks=unpacks, in_halves=in_halves
+        )
         if target.device.is_software:
             options = [(COMPACT, 1), *options]
         name = "matmul {}x{}x{}x{} {}".format(*problem, a.dtype.name)
@@ -76,7 +80,7 @@ def batched_product(a: Tensor, b: Tensor, target: Target) -> Tensor:
 
 
 def _takes_halves(tile: AnyTile) -> bool:
-    return isinstance(tile, UnitTile) and tile.pack == 8
+    return isinstance(tile, UnitTile) and tile.pack == 8 and not tile.split
 
 
 @rewrite("split_k")
@@ -102,7 +106,10 @@ def build_matmul(op: TiledMatMul, y: Tensor, kernel: Kernel) -> None:
     rounded = a.dtype == FLOAT16 and not any(map(kernel.reads_unrounded, (a, b)))
     halves = _takes_halves(tile) if isinstance(tile, UnitTile) else rounded and tile.pages > 0
     kernel.reader("load_a", a, width=4, halves=halves, batch=batch, row=row._replace(filled=False), depth=depth)
-    kernel.reader("load_b", b, width=4, halves=halves, batch=batch, depth=depth, column=column._replace(filled=False))
+    packed = packed_loader(b, tile, kernel) if isinstance(tile, UnitTile) and halves else None
+    if packed is None:
+        across = column._replace(filled=False)
+        kernel.reader("load_b", b, width=4, halves=halves, batch=batch, depth=depth, column=across)
     row_tiles, column_tiles = ceil_div(rows, tile.rows), ceil_div(columns, tile.columns)
     workgroups, label = batch * row_tiles * column_tiles, f"matmul {batch}x{rows}x{columns}x{a.shape[2]} ({tile})"
     common: dict[str, Any] = {
@@ -116,11 +123,14 @@ def build_matmul(op: TiledMatMul, y: Tensor, kernel: Kernel) -> None:
     }
     if isinstance(tile, UnitTile):
         kernel.split_writer("finish", "store", width=4, batch=batch, row=row, column=column)
+        loader = "packed" if packed else "split" if tile.split else "plain"
         kernel.launch(
             "matrix_units",
             workgroups,
             label=label,
-            fast_paths=["matrix_units", "tiled_matmul"],
+            fast_paths=[*["split_operands"] * tile.split, "matrix_units", "tiled_matmul"],
+            LOADER=loader,
+            checked_as="" if loader == "plain" else f"units_{loader}",
             BLOCK_ROWS=tile.block_rows,
             BLOCK_COLUMNS=tile.block_columns,
             PANELS=tile.panels.number,
@@ -130,6 +140,8 @@ def build_matmul(op: TiledMatMul, y: Tensor, kernel: Kernel) -> None:
             # Given a constant, NVIDIA's driver takes twice as long to compile this, and it runs no faster.
             steps=kernel.uniform(steps),
             **fragment_parameters(kernel.target),
+            **(packed or {}),
+            opaque_zero=kernel.uniform(0) if tile.split else None,
             **common,
         )
     else:

@@ -62,9 +62,11 @@ class UnitTile:
     block_columns: int
     pages: int = 1
     pack: int = 8  # the operands in 16 bytes: 4 for units that take f32
+    split: bool = False  # each f32 operand is two f16
 
     def __str__(self) -> str:
-        return "{}x{}x{} units {}x{} p{}".format(*vars(self).values())
+        kind = "split units" if self.split else "units"
+        return f"{self.rows}x{self.columns}x{self.depth} {kind} {self.block_rows}x{self.block_columns} p{self.pages}"
 
     @property
     def subgroups(self) -> int:
@@ -78,17 +80,19 @@ class UnitTile:
         for layers in (1, 2):
             operands = self.rows // self.block_rows + layers * self.columns // self.block_columns
             of_b = self.depth // layers * (self.block_columns // self.pack + 1)
-            divisions.append(Panels(max(operands * self.pages, self.subgroups), max(of_a, of_b, of_results), layers))
+            divisions.append(
+                Panels(max(operands * (self.pages + self.split), self.subgroups), max(of_a, of_b, of_results), layers)
+            )
         return min(divisions, key=lambda panels: panels.number * panels.quads)
 
     @property
     def shared_quads(self) -> int:
-        return self.panels.number * self.panels.quads
+        return self.panels.number * self.panels.quads + self.split * (self.rows + self.columns) // 2
 
     def held(self, subgroup: int) -> float:
         """As `Tile.held`."""
         fetched = (self.rows + self.columns) * self.depth / (subgroup * self.subgroups) / (self.pack // 4)
-        return self.block_rows * self.block_columns / subgroup + fetched
+        return (self.block_rows * self.block_columns / subgroup + fetched) * (1 + self.split) + 20 * self.split
 
     def fits(self, device: DeviceProfile) -> bool:
         limits, shape = device.limits, device.matrix_shape
@@ -100,17 +104,38 @@ class UnitTile:
         # Dawn wants a multiple of the greatest subgroup size, whichever is demanded.
         whole = threads % device.subgroup_sizes[1] == 0 and shape.rows * self.block_columns // 4 % shape.subgroup == 0
         small = threads <= limits.invocations and 16 * self.shared_quads <= limits.workgroup_bytes
-        return loads_divide and even and whole and small
+        # The threads that share a row of A are in one subgroup, and a thread's results are in one quad of columns.
+        in_subgroups = shape.subgroup % (self.depth // self.pack) == 0 == shape.subgroup % (self.block_columns // 4)
+        return loads_divide and even and whole and small and (in_subgroups or not self.split)
 
 
 UNIT_TILES = (
     UnitTile(128, 128, 64, 32, 64),
     UnitTile(128, 128, 32, 64, 64),
+    UnitTile(128, 128, 64, 64, 64),
+    UnitTile(128, 256, 32, 64, 64),
+    UnitTile(128, 64, 64, 32, 64),
+    UnitTile(128, 64, 64, 32, 32),
+    UnitTile(64, 128, 64, 32, 64),
+    UnitTile(64, 64, 128, 32, 32),
     UnitTile(64, 64, 64, 32, 32),
     UnitTile(64, 64, 32, 32, 32),
     UnitTile(32, 64, 64, 16, 32, 2),
     UnitTile(32, 32, 64, 16, 16, 2),
     UnitTile(32, 32, 32, 16, 16),
+)
+SPLIT_TILES = (
+    UnitTile(128, 128, 32, 32, 32, split=True),
+    UnitTile(128, 128, 32, 64, 32, split=True),
+    UnitTile(128, 64, 32, 32, 32, split=True),
+    UnitTile(128, 64, 32, 64, 32, split=True),
+    UnitTile(64, 128, 32, 32, 32, split=True),
+    UnitTile(64, 64, 64, 32, 32, split=True),
+    UnitTile(64, 64, 32, 32, 32, split=True),
+    UnitTile(64, 64, 64, 16, 32, split=True),
+    UnitTile(32, 64, 64, 16, 32, split=True),
+    UnitTile(32, 32, 64, 16, 16, split=True),
+    UnitTile(32, 32, 32, 16, 16, split=True),
 )
 F32_UNIT_TILES = (
     UnitTile(64, 64, 16, 32, 32, pack=4),
@@ -169,6 +194,8 @@ def cost(problem: Problem, tile: AnyTile, parts: int, device: DeviceProfile, *, 
         slowness = H100.unit.matrix_speed / (unit.matrix_speed if tile.pack == 8 else 1)
         per_product, per_result = 4e-7 * slowness + (6e-5 if tile.pack == 8 else 2.89e-5) * edges, 1.9e-4
         step_latency, latency_per_product, start = 0.17, min(1.3e-4 * slowness, 9.4e-4), 1.3
+        if tile.split:
+            per_product, per_result, latency_per_product = 3 * per_product, 2 * per_result, 3 * latency_per_product
     else:
         threads, registers = tile.threads, tile.held + 80
         reloads = (1 / tile.thread_rows + 1 / tile.thread_columns) * (2.83e-6 if tile.pages else 7.6e-7)
@@ -221,11 +248,12 @@ def _handicapped(problem: Problem, tile: AnyTile, parts: int, device: DeviceProf
 
 @lru_cache(maxsize=4096)
 def ranked(
-    problem: Problem, device: DeviceProfile, *, on_units: bool, may_split: bool, unpacks: bool
+    problem: Problem, device: DeviceProfile, *, on_units: bool, may_split: bool, unpacks: bool, in_halves: bool = False
 ) -> list[tuple[AnyTile, int]]:
     """Tiles, each with a number of parts that the inner axis is split into, the likeliest to be fast first."""
     tiles: list[AnyTile] = [tile for tile in TILES if tile.fits(device.limits)]
     tiles += [tile for tile in (*UNIT_TILES, *F32_UNIT_TILES) if on_units and tile.fits(device)]
+    tiles += [tile for tile in SPLIT_TILES if in_halves and tile.fits(device)]
     splits = (2, 3, 4, 6, 8, 9, 12, 16) if may_split else ()
     scores = {}
     for tile in tiles:

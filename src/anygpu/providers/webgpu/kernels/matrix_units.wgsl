@@ -17,7 +17,8 @@
    Operands pass through the panels, which are workgroup memory, in packs: one vec4<u32> holds PACK operands, eight of
    f16 or four of f32. Rows are padded by one pack against bank conflicts. The next step's operands are fetched into
    registers during this step's arithmetic, and with two PAGES of panels a step needs one barrier less. Results leave
-   through the same memory, since the epilogue needs single values.
+   through the same memory, since the epilogue needs single values. The LOADER, a file `units_*.wgsl`, fetches the
+   operands and writes them to the panels.
 
    Offsets within a panel are constants, which Tint does not check at run time. On an H100 its checks cost a sixth of
    the time. #}
@@ -30,96 +31,94 @@
 {% set A_PITCH, B_PITCH, RESULT_PITCH = DEPTH_PACKS + 1, BLOCK_PACKS + 1, BLOCK_QUADS + 1 %}
 {% set A_LOADS, B_LOADS = ROWS * DEPTH_PACKS // THREADS, DEPTH * COLUMN_PACKS // THREADS %}
 {% set LAYER_DEPTH = DEPTH // LAYERS %}
+{% set PAGE = BLOCKS_DOWN + LAYERS * BLOCKS_ACROSS %}
+{% set THREAD_QUADS = FRAGMENT_ROWS * BLOCK_QUADS // SUBGROUP %}
+{% set splits_operands = LOADER == "split" %}
 var<workgroup> panels: array<array<vec4<u32>, {{ PANEL_PACKS }}>, {{ PANELS }}>;
 
-fn fetch_a(batch: u32, first_row: u32, step: u32, place: u32) -> vec4<u32> {
-  let row = first_row + place / {{ DEPTH_PACKS }}u;
-{% if PACK == 8 %}
-  let quad = (step * {{ DEPTH_PACKS }}u + place % {{ DEPTH_PACKS }}u) * 2u;
-  return vec4(load_a(batch, row, quad), load_a(batch, row, quad + 1u));
-{% else %}
-  return bitcast<vec4<u32>>(load_a(batch, row, step * {{ DEPTH_PACKS }}u + place % {{ DEPTH_PACKS }}u));
-{% endif %}
-}
-fn fetch_b(batch: u32, first_quad: u32, step: u32, place: u32) -> vec4<u32> {
-  let depth = step * {{ DEPTH }}u + place / {{ COLUMN_PACKS }}u;
-{% if PACK == 8 %}
-  let quad = first_quad + place % {{ COLUMN_PACKS }}u * 2u;
-  return vec4(load_b(batch, depth, quad), load_b(batch, depth, quad + 1u));
-{% else %}
-  return bitcast<vec4<u32>>(load_b(batch, depth, first_quad + place % {{ COLUMN_PACKS }}u));
-{% endif %}
-}
+{# Where a thread's n-th pack of A goes. #}
+{% macro place_of_a(page, thread, n) -%}
+{% set row = "(%s / %du + %du)" % (thread, DEPTH_PACKS, n * THREADS // DEPTH_PACKS) -%}
+panels[{{ page }} + {{ row }} / {{ BLOCK_ROWS }}u]
+  [{{ row }} % {{ BLOCK_ROWS }}u * {{ A_PITCH }}u + {{ thread }} % {{ DEPTH_PACKS }}u]
+{%- endmacro %}
 
-{% macro fetch_operands(step, declare="") %}
-  {% for n in range(A_LOADS) %}
-    {{ declare }} next_a{{ n }} = fetch_a(batch, first_row, {{ step }}, thread + {{ n * THREADS }}u);
-  {% endfor %}
-  {% for n in range(B_LOADS) %}
-    {{ declare }} next_b{{ n }} = fetch_b(batch, first_quad, {{ step }}, thread + {{ n * THREADS }}u);
-  {% endfor %}
-{% endmacro %}
+{# Where its pack of B at a depth goes. #}
+{% macro place_of_b(page, depth) -%}
+panels[{{ page }} + {{ BLOCKS_DOWN }}u + ({{ depth }}) / {{ LAYER_DEPTH }}u * {{ BLOCKS_ACROSS }}u
+    + thread % {{ COLUMN_PACKS }}u / {{ BLOCK_PACKS }}u]
+  [({{ depth }}) % {{ LAYER_DEPTH }}u * {{ B_PITCH }}u + thread % {{ BLOCK_PACKS }}u]
+{%- endmacro %}
 
-{% macro write_fetched_to_panels() %}
-  {% for n in range(A_LOADS) %}
-    let row{{ n }} = thread / {{ DEPTH_PACKS }}u + {{ n * THREADS // DEPTH_PACKS }}u;
-    panels[page + row{{ n }} / {{ BLOCK_ROWS }}u]
-      [row{{ n }} % {{ BLOCK_ROWS }}u * {{ A_PITCH }}u + thread % {{ DEPTH_PACKS }}u] = next_a{{ n }};
-  {% endfor %}
-  {% for n in range(B_LOADS) %}
-    let depth{{ n }} = thread / {{ COLUMN_PACKS }}u + {{ n * THREADS // COLUMN_PACKS }}u;
-    panels[page + {{ BLOCKS_DOWN }}u + depth{{ n }} / {{ LAYER_DEPTH }}u * {{ BLOCKS_ACROSS }}u
-        + thread % {{ COLUMN_PACKS }}u / {{ BLOCK_PACKS }}u]
-      [depth{{ n }} % {{ LAYER_DEPTH }}u * {{ B_PITCH }}u + thread % {{ BLOCK_PACKS }}u] = next_b{{ n }};
-  {% endfor %}
-{% endmacro %}
+{% import "units_" ~ LOADER ~ ".wgsl" as loader with context %}
+{{ loader.define() }}
 
 {# Adds the products of one fragment's worth of the step's depth, from `depth` on. #}
 {% macro accumulate(depth) %}
+  {% set parts = ("", "_low") if splits_operands else ("",) %}
     {
   {% for down in range(FRAGMENTS_DOWN) %}
-      let a{{ down }} = subgroupMatrixLoad<{{ Left }}, row_major>(
-        &panels[a_panel], {{ down * FRAGMENT_ROWS * A_PITCH + depth // PACK }}u, {{ A_PITCH }}u);
+    {% for part in parts %}
+      let a{{ down }}{{ part }} = subgroupMatrixLoad<{{ Left }}, row_major>(&panels[a_panel + {{ loop.index0 * PAGE }}u],
+        {{ down * FRAGMENT_ROWS * A_PITCH + depth // PACK }}u, {{ A_PITCH }}u);
+    {% endfor %}
   {% endfor %}
   {% for across in range(FRAGMENTS_ACROSS) %}
-      let b{{ across }} = subgroupMatrixLoad<{{ Right }}, row_major>(
-        &panels[b_panel + {{ depth // LAYER_DEPTH * BLOCKS_ACROSS }}u],
+    {% for part in parts %}
+      let b{{ across }}{{ part }} = subgroupMatrixLoad<{{ Right }}, row_major>(
+        &panels[b_panel + {{ loop.index0 * PAGE + depth // LAYER_DEPTH * BLOCKS_ACROSS }}u],
         {{ depth % LAYER_DEPTH * B_PITCH + across * FRAGMENT_COLUMNS // PACK }}u, {{ B_PITCH }}u);
-    {% for down in range(FRAGMENTS_DOWN) %}
-      {% set sum = "sum%d_%d" % (down, across) %}
-      {{ sum }} = subgroupMatrixMultiplyAccumulate(a{{ down }}, b{{ across }}, {{ sum }});
+    {% endfor %}
+    {% for of_a, of_b in [("", "_low"), ("", ""), ("_low", "")] if splits_operands or of_a == of_b %}
+      {% for down in range(FRAGMENTS_DOWN) %}
+        {% set sum = "sum%d_%d%s" % (down, across, of_a or of_b) %}
+      {{ sum }} = subgroupMatrixMultiplyAccumulate(a{{ down }}{{ of_a }}, b{{ across }}{{ of_b }}, {{ sum }});
+      {% endfor %}
     {% endfor %}
   {% endfor %}
     }
 {% endmacro %}
 
 {# A band is one row of a block's fragments. Registers cannot be indexed, so each band has its own branch. #}
-{% macro write_band_to_panel() %}
+{% macro write_band_to_panel(part="") %}
+    workgroupBarrier();
   {% for down in range(FRAGMENTS_DOWN) %}
     if band == {{ down }}u {
     {% for across in range(FRAGMENTS_ACROSS) %}
       subgroupMatrixStore<row_major>(
-        &panels[block], {{ across * FRAGMENT_COLUMNS // 4 }}u, sum{{ down }}_{{ across }}, {{ RESULT_PITCH }}u);
+        &panels[block], {{ across * FRAGMENT_COLUMNS // 4 }}u, sum{{ down }}_{{ across }}{{ part }}, {{ RESULT_PITCH }}u);
     {% endfor %}
     }
   {% endfor %}
+    workgroupBarrier();
 {% endmacro %}
+
+{# Of a thread's n-th quad in a band. #}
+{% macro row_of(n) -%}
+(({{ n }}) * {{ SUBGROUP }}u + lane) / {{ BLOCK_QUADS }}u
+{%- endmacro %}
+
+{% macro from_panel(n) -%}
+bitcast<vec4<f32>>(panels[block][{{ row_of(n) }} * {{ RESULT_PITCH }}u + (({{ n }}) * {{ SUBGROUP }}u + lane) % {{ BLOCK_QUADS }}u])
+{%- endmacro %}
 
 {# A turn finishes several quads before it stores any: a residual's loads overlap only if no store lies between them. #}
 {% macro finish_and_store_band() %}
-  {% set THREAD_QUADS = FRAGMENT_ROWS * BLOCK_QUADS // SUBGROUP %}
-  {% set AT_ONCE = [4, THREAD_QUADS] | min %}
+  {% set AT_ONCE = THREAD_QUADS if splits_operands else [4, THREAD_QUADS] | min %}
+    let band_row = block_row + band * {{ FRAGMENT_ROWS }}u;
     for (var turn = 0u; turn < {{ THREAD_QUADS // AT_ONCE }}u; turn++) {
   {% for n in range(AT_ONCE) %}
-      let place{{ n }} = (turn * {{ AT_ONCE }}u + {{ n }}u) * {{ SUBGROUP }}u + lane;
-      let row{{ n }} = place{{ n }} / {{ BLOCK_QUADS }}u;
-      let quad{{ n }} = place{{ n }} % {{ BLOCK_QUADS }}u;
-      let sums{{ n }} = bitcast<vec4<f32>>(panels[block][row{{ n }} * {{ RESULT_PITCH }}u + quad{{ n }}]);
-      let done{{ n }} =
-        finish(batch, block_row + band * {{ FRAGMENT_ROWS }}u + row{{ n }}, block_quad + quad{{ n }}, sums{{ n }});
+    {% set number = "turn * %du + %du" % (AT_ONCE, n) %}
+      let row{{ n }} = {{ row_of(number) }};
+      let quad{{ n }} = (({{ number }}) * {{ SUBGROUP }}u + lane) % {{ BLOCK_QUADS }}u;
+      var sums{{ n }} = {{ from_panel(number) }}{{ " + rest%d" % n if splits_operands }};
+  {% endfor %}
+      {{ loader.unscale_or_sum_again(AT_ONCE) if splits_operands }}
+  {% for n in range(AT_ONCE) %}
+      let done{{ n }} = finish(batch, band_row + row{{ n }}, block_quad + quad{{ n }}, sums{{ n }});
   {% endfor %}
   {% for n in range(AT_ONCE) %}
-      store(batch, block_row + band * {{ FRAGMENT_ROWS }}u + row{{ n }}, block_quad + quad{{ n }}, done{{ n }});
+      store(batch, band_row + row{{ n }}, block_quad + quad{{ n }}, done{{ n }});
   {% endfor %}
     }
 {% endmacro %}
@@ -133,16 +132,19 @@ fn fetch_b(batch: u32, first_quad: u32, step: u32, place: u32) -> vec4<u32> {
 {% for down in range(FRAGMENTS_DOWN) %}
   {% for across in range(FRAGMENTS_ACROSS) %}
   var sum{{ down }}_{{ across }} = {{ Result }}();
+    {% if splits_operands %}
+  var sum{{ down }}_{{ across }}_low = {{ Result }}();
+    {% endif %}
   {% endfor %}
 {% endfor %}
-  {{ fetch_operands("0u", declare="var") }}
+  {{ loader.fetch("0u", declare="var") }}
 
   for (var step = 0u; step < {{ steps }}; step++) {
-    let page = {{ "step %% 2u * %du" % (BLOCKS_DOWN + LAYERS * BLOCKS_ACROSS) if PAGES == 2 else "0u" }};
-    {{ write_fetched_to_panels() }}
+    let page = {{ "step %% 2u * %du" % PAGE if PAGES == 2 else "0u" }};
+    {{ loader.write_to_panels() }}
     workgroupBarrier();
     if step + 1u < {{ steps }} {
-      {{ fetch_operands("step + 1u") }}
+      {{ loader.fetch("step + 1u") }}
     }
     let a_panel = page + block / {{ BLOCKS_ACROSS }}u;
     let b_panel = page + {{ BLOCKS_DOWN }}u + block % {{ BLOCKS_ACROSS }}u;
@@ -153,14 +155,19 @@ fn fetch_b(batch: u32, first_quad: u32, step: u32, place: u32) -> vec4<u32> {
     workgroupBarrier();
 {% endif %}
   }
+  {{ loader.share_peaks() if splits_operands }}
 
   let block_row = first_row + block / {{ BLOCKS_ACROSS }}u * {{ BLOCK_ROWS }}u;
   let block_quad = first_quad + block % {{ BLOCKS_ACROSS }}u * {{ BLOCK_QUADS }}u;
   {# A loop, so that the epilogue's code appears only a few times and compiles sooner. #}
   for (var band = 0u; band < {{ FRAGMENTS_DOWN }}u; band++) {
-    workgroupBarrier();
+{% if splits_operands %}
+    {{ write_band_to_panel("_low") }}
+  {% for n in range(THREAD_QUADS) %}
+    let rest{{ n }} = {{ from_panel("%du" % n) }} * 0x1p-11f;
+  {% endfor %}
+{% endif %}
     {{ write_band_to_panel() }}
-    workgroupBarrier();
     {{ finish_and_store_band() }}
   }
   {{ check_loops() }}

@@ -1,68 +1,34 @@
 """Products with weights of 2, 4 or 8 bits, which stay packed on the device.
 
 A few rows go to a matrix-vector kernel, and more to the tiled matmul, whose loader dequantises. Both read one layout,
-so a language model's prompt and its decoding share their weights: columns lie in panels, and within a panel the
-columns' words of codes interleave. A matrix-vector workgroup then reads one unbroken run of memory.
+so a language model's prompt and its decoding share their weights.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from anygpu.graph.dims import Shape, ceil_div, estimate, maximum, pin, product, same, same_shape
-from anygpu.graph.dtypes import FLOAT32, UINT32, DType
-from anygpu.graph.primitives.base import Constant, Primitive
+from anygpu.graph.dims import Shape, estimate, maximum, pin, product, same, same_shape
+from anygpu.graph.dtypes import FLOAT32, DType
+from anygpu.graph.primitives.base import Primitive
 from anygpu.graph.primitives.movement import Reshape
 from anygpu.graph.primitives.quantized import PackedMatMul
-from anygpu.graph.primitives.weights import Words
 from anygpu.graph.rewrites.patterns import either_order
 from anygpu.graph.rewrites.registry import is_on, rewrite
-from anygpu.graph.scope import active_scope, folding_everything
-from anygpu.graph.tensor import Tensor, constant
-from anygpu.graph.weights import Weight
+from anygpu.graph.scope import active_scope
+from anygpu.graph.tensor import Tensor
 from anygpu.providers.webgpu.compiler import scalars
-from anygpu.providers.webgpu.compiler.function import Function
-from anygpu.providers.webgpu.compiler.indexing import Index
 from anygpu.providers.webgpu.compiler.kernel import Kernel, Tiled
-from anygpu.providers.webgpu.compiler.registry import builds, generates, lowers
+from anygpu.providers.webgpu.compiler.registry import builds, lowers
+from anygpu.providers.webgpu.kernels.packed_weights import PANEL, Unpacked, in_panels
+from anygpu.providers.webgpu.kernels.paired_products import PairedMatMul, Steps, as_wgsl, from_columns
 from anygpu.providers.webgpu.kernels.reduce import power_of_two
 from anygpu.providers.webgpu.kernels.rows import Rows
 from anygpu.providers.webgpu.target import Target
 
-PANEL = 16
 _MOST_VECTORS = 8
-
-
-class Panels(NamedTuple):
-    """`words` is uint32 [panels, words of a column, PANEL]; `scales` and `zeros` are [panels, blocks, PANEL].
-
-    `zeros` may be a scalar, and `levels` is one where a code is its own level.
-    """
-
-    words: Tensor
-    scales: Tensor
-    zeros: Tensor
-    levels: Tensor
-
-
-@dataclass(frozen=True, eq=False)
-class Unpacked(Primitive):
-    """`Panels` as a matrix of floats, [depth, columns]."""
-
-    bits: int
-    block: int
-    shape: Shape
-    dtype: DType
-
-    def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
-        return self.shape, self.dtype
-
-    def folds(self, *inputs: Tensor) -> bool:
-        return False
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,25 +39,13 @@ class PackedMatVec(Primitive):
     block: int
     columns: int
     epsilon: float | None
+    steps: Steps  # if any, as in `PairedMatMul`
 
     def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
         return (inputs[0].shape[0], self.columns), inputs[0].dtype
 
     def folds(self, *inputs: Tensor) -> bool:
         return False
-
-
-def _in_panels(matrix: Tensor) -> Tensor:
-    columns, depth = matrix.shape
-    panels = ceil_div(columns, PANEL)
-    with folding_everything():
-        return matrix.pad([0, 0], [panels * PANEL - columns, 0]).reshape([panels, PANEL, depth]).transpose()
-
-
-def _as_words(codes: Tensor) -> Tensor:
-    assert isinstance(codes.op, Constant)
-    columns, size = codes.op.weight.shape
-    return constant(Weight.derived(Words(), [codes.op.weight], (columns, size // 4), UINT32))
 
 
 def _unshaped(x: Tensor) -> Tensor:
@@ -115,41 +69,56 @@ def _rms_norm(a: Tensor) -> tuple[Tensor, float, Tensor] | None:
     return None
 
 
+@lowers(PairedMatMul)
 @lowers(PackedMatMul, when=lambda y: all(part.is_constant and part.size for part in y.inputs[1:]))
-def lower_packed_matmul(op: PackedMatMul, y: Tensor, target: Target) -> Tensor:
+def lower_packed_matmul(op: PackedMatMul | PairedMatMul, y: Tensor, target: Target) -> Tensor:
     a, codes, scales, zeros = y.inputs
-    levels = Tensor.table(op.levels, FLOAT32) if op.levels else Tensor.scalar(0, FLOAT32)
-    panels = Panels(
-        _in_panels(_as_words(codes)), _in_panels(scales), _in_panels(zeros) if zeros.rank else zeros, levels
-    )
-    rows, depth, columns = product(a.shape[:-1]), a.shape[-1], pin(y.shape[-1])
+    panels, steps = in_panels(codes, scales, zeros, op.levels), op.steps if isinstance(op, PairedMatMul) else ()
+    rows, depth, columns = product(a.shape[:-1]), a.shape[-1], pin(codes.shape[0])
     if estimate(rows) > _MOST_VECTORS or not target.uses("packed_matvec"):
         w = panels.words.then(Unpacked(op.bits, op.block, (depth, columns), a.dtype), *panels[1:])
-        return (a.reshape([rows, depth]) @ w).reshape(y.shape)
+        plain = a.reshape([rows, depth]) @ w
+        return (from_columns(plain, steps) if steps else plain).reshape(y.shape)
     takes_norm = target.uses("fusion") and is_on(_rms_norm, target.disabled)
     x, epsilon, *gain = (takes_norm and _rms_norm(a)) or (a.reshape([rows, depth]), None)
-    return x.then(PackedMatVec(op.bits, op.block, columns, epsilon), *panels, *gain).reshape(y.shape)
+    return x.then(PackedMatVec(op.bits, op.block, pin(y.shape[-1]), epsilon, steps), *panels, *gain).reshape(y.shape)
 
 
-@generates(Unpacked, repeatable=True)
-def unpacked(op: Unpacked, y: Tensor, f: Function, at: Sequence[Index]) -> str:
-    words, scales, zeros, levels = y.inputs
-    (panel, column), (word, place) = f.divide(at[1], PANEL), f.divide(at[0], 32 // op.bits)
-    block = [panel, f.divide(at[0], op.block)[0], column]
-    code = f"({f.load(words, [panel, word, column])} >> {f.text(place * op.bits)}) & {2**op.bits - 1}u"
-    level = f.load(levels, [f.variable(code, levels.size)]) if levels.rank else f"f32({code})"
-    return f"({level} - f32({f.load(zeros, block[: zeros.rank])})) * {f.load(scales, block)}"
+class _Share(NamedTuple):
+    template: str
+    slices: int  # into which a workgroup divides its columns
+
+    def __str__(self) -> str:
+        return f"{self.slices} {'dots' if self.template == 'packed_dots' else 'slices'}"
 
 
-def _slices(panels: int, words: int, target: Target) -> list[int]:
-    """Into how many parts a workgroup may divide its columns, the likeliest to be fast first.
-
-    On an H100, 2048 x 8192 weights take 15 us in 256 slices and 37 in 32; 65536 x 2048 take 77 and 42.
-    """
+def _in_floats(workgroups: int, words: int, target: Target) -> list[_Share]:
+    """On an H100, 2048 x 8192 weights take 15 us in 256 slices and 37 in 32; 65536 x 2048 take 77 and 42."""
     limits = target.limits
-    most = power_of_two(words, min(limits.invocations // (PANEL // 4), limits.workgroup_bytes // (4 * PANEL + 4)))
-    filling = min(max(256 * target.device.compute_units / panels, 32), 256)
-    return sorted((2**power for power in range(most.bit_length())), key=lambda count: abs(np.log2(count / filling)))
+    most = power_of_two(words, min(limits.invocations // (PANEL // 4), limits.workgroup_bytes // (4 * PANEL + 5)))
+    filling = min(max(256 * target.device.compute_units / workgroups, 32), 256)
+    counts = sorted((2**power for power in range(most.bit_length())), key=lambda count: abs(math.log2(count / filling)))
+    return [_Share("packed_matvec", count) for count in counts]
+
+
+def _in_dots(op: PackedMatVec, words: int, target: Target) -> list[_Share]:
+    device, (least, subgroup) = target.device, target.device.subgroup_sizes
+    if not target.uses("packed_dot") or "subgroups" not in device.features or least != subgroup or subgroup > 64:
+        return []
+    threads = math.ceil(words / subgroup) * subgroup
+    shared = 96 // op.bits * threads + 68 * threads // subgroup + 64
+    fits = threads <= device.limits.invocations and shared <= device.limits.workgroup_bytes
+    return [_Share("packed_dots", threads // 4)] * (fits and op.block * op.bits % 128 == 0)
+
+
+def _shares(op: PackedMatVec, y: Tensor, target: Target) -> list[_Share]:
+    """The likeliest to be fast first. On an H100 dots save a fifth of a large product, and lose on a small one."""
+    x, words, _, _, levels, *_ = y.inputs
+    workgroups, word_count = estimate(x.shape[0] * words.shape[0]), pin(words.shape[1])
+    floats, dots = _in_floats(workgroups, word_count, target), [] if levels.rank else _in_dots(op, word_count, target)
+    if target.device.unit.packed_dots and workgroups > target.device.compute_units:
+        return [*dots, *floats]
+    return [floats[0], *dots, *floats[1:]]
 
 
 @builds(PackedMatVec, operands="computed", multiplies=True)
@@ -157,13 +126,22 @@ def build_packed_matvec(op: PackedMatVec, y: Tensor, kernel: Kernel) -> None:
     x, words, scales, zeros, levels, *gain = y.inputs
     (rows, depth), per_word = x.shape, 32 // op.bits
     panels, word_count, _ = map(pin, words.shape)
-    options = _slices(panels * estimate(rows), word_count, kernel.target)
-    name = f"matvec {estimate(rows)}x{op.columns}x{depth} {op.bits} bits"
-    slices = kernel.target.choose(name, {f"{count} slices": count for count in options})
-    steps = pin(ceil_div(word_count, slices))
-    unroll = next(count for count in (4, 3, 2, 1) if steps % count == 0)
+    name = f"matvec {estimate(rows)}x{op.columns}x{depth} {op.bits} bits" + " paired" * bool(op.steps)
+    template, slices = kernel.target.choose(name, {str(share): share for share in _shares(op, y, kernel.target)})
+    if template == "packed_dots":
+        span = word_count
+        own: dict[str, Any] = {
+            "enable": ["subgroups"],
+            "fast_paths": ["packed_dot", "packed_matvec"],
+            "SUBGROUP": kernel.target.device.subgroup_sizes[0],
+            "centred": not zeros.rank and zeros.item == 2 ** (op.bits - 1),
+        }
+    else:
+        span = (steps := math.ceil(word_count / slices)) * slices
+        unroll = next(count for count in (4, 3, 2, 1) if steps % count == 0)
+        own = {"fast_paths": ["packed_matvec"], "STEPS": steps, "UNROLL": unroll}
 
-    along_depth = Tiled(depth, steps * slices * per_word)
+    along_depth = Tiled(depth, span * per_word)
     kernel.reader("load_x", x, width=4, row=rows, depth=along_depth)
     if gain:
         kernel.reader("load_gain", gain[0], width=4, depth=along_depth)
@@ -173,18 +151,15 @@ def build_packed_matvec(op: PackedMatVec, y: Tensor, kernel: Kernel) -> None:
             kernel.reader(hook, part, width=4, panel=panels, block=part.shape[1], column=PANEL)
     if levels.rank:
         kernel.reader("level", levels, code=levels.size)
-    kernel.writer("store", width=4, row=rows, column=Tiled(op.columns, PANEL))
+    kernel.writer("store", width=4, row=rows, column=Tiled(op.columns, PANEL // 2 if op.steps else PANEL))
     kernel.launch(
-        "packed_matvec",
+        template,
         rows * panels,
         label=f"matvec {rows}x{op.columns}x{depth} {op.bits} bits",
         operations=4 * PANEL * depth,
-        fast_paths=["packed_matvec"],
         BITS=op.bits,
         PANEL=PANEL,
         SLICES=slices,
-        STEPS=steps,
-        UNROLL=unroll,
         WORDS=word_count,
         WORDS_IN_BLOCK=op.block // per_word,
         DEPTH=pin(depth),
@@ -192,4 +167,6 @@ def build_packed_matvec(op: PackedMatVec, y: Tensor, kernel: Kernel) -> None:
         zero=None if zeros.rank else scalars.literal(zeros.item, FLOAT32),
         listed=levels.rank > 0,
         epsilon=None if op.epsilon is None else scalars.literal(op.epsilon, FLOAT32),
+        gate=as_wgsl(op.steps) if op.steps else None,
+        **own,
     )

@@ -16,6 +16,7 @@
    With `epsilon` the vector is RMS-normalised on the way. That only scales the result, so its squares are summed
    beside the products. #}
 {% from "common.wgsl" import entry with context %}
+{% from "packed.wgsl" import define_gate, scales_of, store_sum, sum_again_plainly, sum_of, zeros_of with context %}
 {% set CELLS, CODES, MASK = PANEL // 4, 32 // BITS, 2 ** BITS - 1 %}
 {% set WORD_QUADS = CODES // 4 %}
 {% set LAST_SLICES = 8 if SLICES > 16 else SLICES %}
@@ -29,19 +30,6 @@ fn levels(words: vec4<u32>) -> vec4<f32> {
   return vec4(level(codes.x), level(codes.y), level(codes.z), level(codes.w));
 }
 {% endif %}
-
-{% macro scales_of(word) -%}
-load_scales(panel, {{ word }} / {{ WORDS_IN_BLOCK }}u, cell)
-{%- endmacro %}
-
-{% macro zeros_of(word) -%}
-vec4<f32>({% if zero %}{{ zero }}{% else %}load_zeros(panel, {{ word }} / {{ WORDS_IN_BLOCK }}u, cell){% endif %})
-{%- endmacro %}
-
-{# The sum of `term`, with each of the `numbers` in the place of its %d. #}
-{% macro sum_of(term, numbers) -%}
-{% for number in numbers %}{{ " + " if not loop.first }}{{ term % number }}{% endfor %}
-{%- endmacro %}
 
 {# The next three macros take the n-th of a turn's UNROLL steps. Past the end x is zero, so any word will do. #}
 {% macro load_codes(n) %}
@@ -92,18 +80,7 @@ vec4<f32>({% if zero %}{{ zero }}{% else %}load_zeros(panel, {{ word }} / {{ WOR
   }
 {% endmacro %}
 
-{# Zero points and scales that are applied apart change where an infinity meets zero or its opposite. So a result
-   that is not finite is summed again, with each weight dequantised first. #}
-{% macro sum_again_plainly() %}
-      sum = vec4<f32>();
-      for (var place = 0u; place < {{ DEPTH }}u; place++) {
-        let word = place / {{ CODES }}u;
-        let codes = load_words(panel, word, cell) >> vec4(place % {{ CODES }}u * {{ BITS }}u);
-        let chosen = {{ "levels(codes)" if listed else "vec4<f32>(codes & vec4(%du))" % MASK }};
-        let x = load_x(row, place / 4u){{ " * load_gain(place / 4u)" if epsilon }};
-        sum += (chosen - {{ zeros_of("word") }}) * {{ scales_of("word") }} * x[place % 4u];
-      }
-{% endmacro %}
+{{ define_gate() if gate }}
 
 {{ entry(SLICES * CELLS) }}
   let row = group % {{ rows }};
@@ -129,8 +106,9 @@ vec4<f32>({% if zero %}{{ zero }}{% else %}load_zeros(panel, {{ word }} / {{ WOR
   {{ add_up_to_last_slices() }}
   workgroupBarrier();
 {% endif %}
+  var sum: vec4<f32>;
   if slice == 0u {
-    var sum = {{ sum_of("sums[cell + %du]", range(0, LAST_SLICES * CELLS, CELLS)) }};
+    sum = {{ sum_of("sums[cell + %du]", range(0, LAST_SLICES * CELLS, CELLS)) }};
     if !f32_isfinite(sum.x + sum.y + sum.z + sum.w) {
       {{ sum_again_plainly() }}
     }
@@ -138,7 +116,7 @@ vec4<f32>({% if zero %}{{ zero }}{% else %}load_zeros(panel, {{ word }} / {{ WOR
     let energy = {{ sum_of("squares[%d]", range(LAST_SLICES)) }};
     sum *= inverseSqrt(energy / {{ DEPTH }}.0 + {{ epsilon }});
 {% endif %}
-    store(row, panel * {{ CELLS }}u + cell, sum);
   }
+  {{ store_sum() }}
   {{ check_loops() }}
 }

@@ -87,6 +87,13 @@ def _product(rows: int, depth: int, columns: int, dtype: DType = FLOAT32) -> Cal
     return lambda feeds: feeds.input(rows, depth, dtype=dtype) @ feeds.weight(depth, columns, dtype=dtype)
 
 
+def _fine_digits(feeds: Feeds) -> Tensor:
+    """In each half of the depth one operand is near 64, and the other cancels that. What is left is beyond an f16."""
+    a, b = feeds.numbers(40, 32), feeds.numbers(32, 36)
+    left = np.concatenate([feeds.numbers(40, 64) / 64 + 64, a, -a], 1)
+    return feeds.given(left) @ constant(np.concatenate([b, -b, feeds.numbers(64, 36) / 64 + 64]))
+
+
 def _bytes(feeds: Feeds) -> Tensor:
     return feeds.input(30, 70, dtype=UINT8).then(IntegerMatMul(), feeds.weight(70, 36, dtype=INT8))
 
@@ -101,6 +108,11 @@ def _experts(feeds: Feeds) -> Tensor:
     return feeds.input(3, 288).then(
         ExpertMatMul(4, 32), experts, codes, feeds.weight(3, 24, 9), Tensor.scalar(8, UINT8)
     )
+
+
+def _packed_rows(feeds: Feeds) -> Tensor:
+    codes, scales = feeds.weight(40, 64, dtype=UINT8), feeds.weight(40, 4, dtype=FLOAT16)
+    return feeds.input(20, 128, dtype=FLOAT16).then(PackedMatMul(4, 32), codes, scales, Tensor.scalar(8, FLOAT32))
 
 
 def _convolution(channels: int, groups: int) -> Callable[[Feeds], Tensor]:
@@ -155,7 +167,10 @@ PROBES = [
     Probe("a product of one row", ("tiled_matmul",), "matmul", _product(1, 520, 60)),
     Probe("a product of bytes", ("packed_dot", "tiled_matmul"), "matmul", _bytes),
     Probe("a 16-bit product", ("matrix_units", "tiled_matmul"), "matrix_units", _product(120, 72, 124, FLOAT16)),
+    Probe("a product in halves", ("split_operands", "matrix_units", "tiled_matmul"), "units_split", _fine_digits),
     Probe("4-bit weights", ("packed_matvec",), "packed_matvec", _packed),
+    Probe("4-bit weights in dots", ("packed_dot", "packed_matvec"), "packed_dots", _packed),
+    Probe("4-bit weights on the units", ("matrix_units", "tiled_matmul"), "units_packed", _packed_rows),
     Probe("4-bit experts", ("expert_matvec",), "expert_matvec", _experts),
     Probe("a depthwise convolution", ("grouped_conv",), "grouped_conv", _convolution(8, groups=8)),
     Probe("a 3x3 convolution", ("winograd",), "winograd", _convolution(64, groups=1)),
