@@ -269,9 +269,12 @@ class InferenceSession:
     def create_ortvalue_from_shape_and_type(
         self, shape: Sequence[int], element_type: Any, device_type: str, device_id: int = 0, vendor_id: int = -1
     ) -> OrtValue:
-        """Zeros, in memory that is taken now."""
+        """Zeros, in memory that is taken now. On `"cpu"` the GPU reads a large one directly, where it can."""
         value = OrtValue.ortvalue_from_shape_and_type(shape, element_type, device_type, device_id, vendor_id)
-        data_for(value, self.compiled_model.provider)
+        provider, plain = self.compiled_model.provider, value.contents
+        if not value.on_device and (pinned := provider.host_zeros(plain.shape, plain.dtype)) is not None:
+            return OrtValue(pinned, False)
+        data_for(value, provider)
         return value
 
     def run_async(

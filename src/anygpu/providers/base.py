@@ -193,6 +193,10 @@ class Provider(Compiler):
         """`data` where runs can read it without a transfer: itself, if it is there already."""
         return np.asarray(data)
 
+    def host_zeros(self, shape: tuple[int, ...], dtype: DType) -> Array | None:
+        """In host memory that the device reads directly, if it has such memory to spare."""
+        return None
+
     def zeros(self, shape: tuple[int, ...], dtype: DType) -> TensorData:
         """Where runs can read them without a transfer."""
         return self.resident(np.zeros(shape, dtype))

@@ -224,6 +224,18 @@ PATTERNS = {
             }
         ),
     ),
+    "paired_products": (
+        WEBGPU,
+        patterns(
+            {"x": normal(1, 2, 32)},
+            dict(zip(("c1", "s1", "c2", "s2"), (*n_bits_weights(32, 8)[:2], *n_bits_weights(32, 8, seed=1)[:2]))),
+            {
+                "SwiGLU": """g = com.microsoft.MatMulNBits<K=32, N=8, bits=4, block_size=32>(x, c1, s1)
+                    u = com.microsoft.MatMulNBits<K=32, N=8, bits=4, block_size=32>(x, c2, s2)
+                    scaled = Mul(g, c)  s = Sigmoid(scaled)  opened = Mul(g, s)  y = Mul(opened, u)"""
+            },
+        ),
+    ),
     "append_while_decoding": (WEBGPU, {"growing": decoding(5), "fixed": decoding(4)}),
     "norm_in_matvec": (
         WEBGPU,

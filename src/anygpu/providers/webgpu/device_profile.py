@@ -40,6 +40,7 @@ class ComputeUnit(NamedTuple):
     subgroup: int = 32  # the size to demand for the matrix units, where there is a choice
     matrix_registers: float = 1  # that attention on the matrix units takes, as a multiple of what it holds
     packed_dots: bool = False  # whether a dot product of four bytes is known to be one instruction
+    packs_exactly: bool = False  # whether, under Vulkan, `pack2x16float` is known to round as NumPy does
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,10 @@ class DeviceProfile:
     def relaxes_math(self) -> bool:
         """Whether its shader compiler may assume that NaN and infinity never occur. A page's GPU may be an Apple."""
         return self.shader_compiler in ("metal", "fxc") or (self.shader_compiler == "unknown" and not self.is_software)
+
+    @property
+    def packs_exactly(self) -> bool:
+        return self.unit.packs_exactly and self.shader_compiler == "vulkan" and not self.is_software
 
     def encoded(self) -> dict[str, Any]:
         """As JSON's values."""

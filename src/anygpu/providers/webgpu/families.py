@@ -33,7 +33,8 @@ class Family(NamedTuple):
 
 # Of each: the registers of a thread [mesa], the register file, threads and workgroup memory [turner].
 # The speed of the matrix units is [timed] on an H100, and otherwise [guess].
-_HOPPER = ComputeUnit(255, 65536, 2048, 100 << 10, matrix_speed=12, packed_dots=True)  # all but 255 is [timed]
+# [timed], but for the registers of a thread.
+_HOPPER = ComputeUnit(255, 65536, 2048, 100 << 10, matrix_speed=12, packed_dots=True, packs_exactly=True)
 _AMPERE = ComputeUnit(255, 65536, 1536, 100 << 10, matrix_speed=4, packed_dots=True)
 _TURING = ComputeUnit(255, 65536, 1024, 64 << 10, matrix_speed=4)
 # [mesa]: a thread has 256 registers, but the compiler spills a tile that takes 248 elsewhere.

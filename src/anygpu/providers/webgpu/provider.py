@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import replace
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
 from anygpu.errors import EPFail
-from anygpu.graph.dtypes import DType
+from anygpu.graph.dtypes import Array, DType
 from anygpu.providers.activity import active_activity
 from anygpu.providers.base import Compiler, DeviceLost, Executable, Provider, Repeater, TensorData, Withdrawn
 from anygpu.providers.webgpu import NAME
@@ -17,6 +18,7 @@ from anygpu.providers.webgpu.plan import Dispatch, Plan, Shader
 from anygpu.providers.webgpu.report import note_replay
 from anygpu.providers.webgpu.runtime.device import Device, open_device
 from anygpu.providers.webgpu.runtime.memory import Memory
+from anygpu.providers.webgpu.runtime.pinned import pinned_of
 from anygpu.providers.webgpu.runtime.profile import time_dispatches
 from anygpu.providers.webgpu.runtime.replay import Replay
 from anygpu.providers.webgpu.runtime.resubmission import resubmission
@@ -110,6 +112,11 @@ class WebGpuProvider(WebGpuCompiler, Provider):
     def resident(self, data: TensorData) -> TensorData:
         self._living_device()
         return data if data.dtype.kind == "O" else self.memory.resident(data)
+
+    def host_zeros(self, shape: tuple[int, ...], dtype: DType) -> Array | None:
+        device = self._living_device()
+        data = device.exclusively(lambda: pinned_of(device).zeros(math.prod(shape) * dtype.itemsize))
+        return None if data is None else data.view(dtype).reshape(shape)
 
     def zeros(self, shape: tuple[int, ...], dtype: DType) -> TensorData:
         self._living_device()

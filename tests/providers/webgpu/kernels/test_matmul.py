@@ -6,6 +6,7 @@ import pytest
 from anygpu.providers.webgpu.kernels.matmul_tiles import (
     COMPACT,
     F32_UNIT_TILES,
+    SPLIT_TILES,
     TILES,
     UNIT_TILES,
     Problem,
@@ -15,7 +16,18 @@ from anygpu.providers.webgpu.kernels.matmul_tiles import (
 )
 from anygpu.providers.webgpu.target import Target
 from anygpu.web.builds import BUILDS
-from tests.support import WEBGPU, assert_close, labels_of, make_model, node, normal, open_session, relative_error
+from tests.quantized import n_bits_node
+from tests.support import (
+    WEBGPU,
+    assert_close,
+    labels_of,
+    make_model,
+    node,
+    normal,
+    open_session,
+    oracle,
+    relative_error,
+)
 
 
 def layer(rows, columns, depth, dtype):
@@ -33,7 +45,7 @@ def run_with(monkeypatch, tile, parts, model, feeds, **options):
         pytest.skip("the adapter has no matrix units for this tile")
     if tile in TILES and not tile.fits(target.limits):
         pytest.skip("the tile is over the adapter's limits")
-    if tile in UNIT_TILES[:-1] and target.device.is_software:
+    if tile in (*UNIT_TILES[:-1], *SPLIT_TILES[:-1]) and target.device.is_software:
         pytest.skip("a software adapter takes minutes to compile it")
     monkeypatch.setattr(Target, "choose", lambda self, name, candidates: (tile, parts))
     (y,) = session.run(None, feeds)
@@ -99,7 +111,78 @@ def test_float16_precision_is_a_choice(monkeypatch):
     target = session.compiled_model.provider.target
     if (shape := target.device.matrix_shape) is not None and shape.operands == "f32":
         pytest.skip("this adapter's matrix units keep f32, so they need no choice")
-    assert not any("units" in candidate for offer in target.offered.values() for candidate in offer.candidates)
+    assert all("split" in name for offer in target.offered.values() for name in offer.candidates if "units" in name)
     rounded = run_with(monkeypatch, UNIT_TILES[-1], 1, model, feeds, precision="f16")
     assert rounded.dtype == np.float32
     assert 1e-5 < relative_error(rounded, expected) < 1e-3
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("tile", SPLIT_TILES, ids=str)
+def test_split_operands_keep_float32s_digits(monkeypatch, tile, case):
+    sizes, parts, _ = CASES[case]
+    model, feeds, expected = layer(*sizes(tile), np.float32)
+    assert relative_error(run_with(monkeypatch, tile, parts, model, feeds), expected) < 1e-6
+
+
+@pytest.fixture
+def split_product(monkeypatch):
+    """The kernel for split operands, as a function of [40, 160] and [160, 36]."""
+    feeds = {"a": normal(40, 160), "b": normal(160, 36)}
+    model = make_model([node("MatMul", ["a", "b"], ["y"])], feeds)
+    run_with(monkeypatch, SPLIT_TILES[-1], 1, model, feeds)
+    session = open_session(model, WEBGPU)
+    return lambda a, b: session.run(None, {"a": a.astype(np.float32), "b": b.astype(np.float32)})[0]
+
+
+def test_split_operands_of_any_range(split_product):
+    """Sizes differ by row, by column, along the depth or at random, with few or many zeros. No product overflows."""
+    random = np.random.default_rng(0)
+    for _ in range(300):
+        a, b = random.standard_normal((40, 160)), random.standard_normal((160, 36))
+        spread, middle = random.choice([0, 2, 5, 8, 15]), random.uniform(-15, 15)
+
+        def sizes(*shape, spread=spread):
+            return 10 ** random.uniform(-spread, spread, shape)
+
+        kinds = [(sizes(40, 1), sizes(36)), (along := sizes(160), 1 / along[:, None]), (sizes(40, 160), 1)]
+        of_a, of_b = [*kinds, (1, sizes(160, 36))][random.integers(4)]
+        a, b = a * of_a * 10**middle, b * of_b * 10**-middle
+        a, b = (np.float32(x * (random.random(x.shape) < random.choice([1, 0.5, 0.02]))) for x in (a, b))
+        exact = a.astype(float) @ b.astype(float)
+        errors = np.linalg.norm(split_product(a, b) - exact, axis=1)
+        assert (errors <= 2e-5 * np.linalg.norm(exact, axis=1)).all()
+
+
+@pytest.mark.parametrize(
+    ("of_a", "of_b"), [(1e30, 1e-30), (1e-30, 1e30), (1e-30, 1), (1e30, 1e6), (1e-18, 1e-16), (0, 1)]
+)
+def test_split_operands_far_from_one(split_product, of_a, of_b):
+    a, b = normal(40, 160), normal(160, 36)
+    y = split_product(a * of_a, b * of_b).astype(float)
+    np.testing.assert_allclose(y, a.astype(float) @ b * of_a * of_b, atol=1e-4 * of_a * of_b, rtol=0)
+
+
+def test_split_operands_with_nan_and_infinity(split_product):
+    a, b = normal(40, 160), normal(160, 36)
+    a[1, 3], a[2, 80], a[3, [5, 6]], a[4] = np.nan, np.inf, -np.inf, 0
+    b[81, 7], b[3, 9], b[80, 11] = np.inf, np.nan, 0
+    with np.errstate(invalid="ignore"):
+        exact = (a[:, :, None].astype(float) * b).sum(1)
+    np.testing.assert_allclose(split_product(a, b), exact, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"zeros": "packed", "bits": 8, "block": 16}, {"bits": 2, "block": 64}], ids=str
+)
+@pytest.mark.parametrize("tile", UNIT_TILES, ids=str)
+def test_packed_weights_on_the_matrix_units(monkeypatch, tile, options):
+    constants, feeds = {}, {"x": normal(tile.rows + 3, 4 * tile.depth, dtype=np.float16)}
+    only = n_bits_node("x", "y", 4 * tile.depth, tile.columns + 12, constants, dtype=np.float16, **options)
+    model = make_model([only], feeds, constants=constants)
+    assert relative_error(run_with(monkeypatch, tile, 2, model, feeds), oracle(model, feeds)[0]) < 1e-3
+
+
+def test_split_operands_keep_a_small_result_beside_large_ones(split_product):
+    a = normal(40, 160) * 10 ** np.random.default_rng(0).uniform(-25, 0, (40, 160))
+    np.testing.assert_allclose(split_product(a, np.eye(160, 36)), a[:, :36], rtol=1e-4)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from anygpu.providers.webgpu.target import Target
 from tests.quantized import checked_plan, n_bits_node
 from tests.support import WEBGPU, assert_close, check, make_model, node, normal, open_session, oracle
 
@@ -30,7 +31,7 @@ def test_decoding_a_feed_forward_block_takes_two_dispatches(rows, options):
     assert kernels == ["matvec", "matvec"]
 
 
-@pytest.mark.parametrize("path", ["packed_matvec", "merged_products", "fusion"])
+@pytest.mark.parametrize("path", ["packed_matvec", "packed_dot", "merged_products", "fusion"])
 def test_the_plain_twins(path):
     check(WEBGPU, *feed_forward(1), disableFastPaths=path)
 
@@ -80,3 +81,53 @@ def test_float16_sums_do_not_overflow():
     feeds["x"][0, 0] = 129
     only = node("MatMulNBits", ["x", "b", "s"], ["y"], domain="com.microsoft", K=1024, N=1, block_size=32)
     check(WEBGPU, make_model([only], feeds, constants=constants), feeds, [np.float16([[4]])])
+
+
+def in_dots(monkeypatch, model):
+    session = open_session(model, WEBGPU)
+    least, most = session.compiled_model.provider.target.device.subgroup_sizes
+    if least != most:
+        pytest.skip("the size of the adapter's subgroups is not known")
+    monkeypatch.setattr(Target, "choose", lambda _, name, shares: next(shares[key] for key in shares if "dots" in key))
+    return session
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"zeros": "packed"}, {"zeros": "packed", "bits": 8, "block": 16}, {"bits": 2, "block": 64}], ids=str
+)
+def test_dots_keep_float32s_digits_in_any_range(monkeypatch, options):
+    constants, x = {}, normal(6, 600)
+    model = make_model([n_bits_node("x", "y", 600, 20, constants, **options)], {"x": x}, constants=constants)
+    x *= np.float32([[1], [1e-30], [1e30], [0], [1], [1]])
+    x[4, ::32], x[5] = np.nextafter(np.float32(8), 0), -4  # the ends of a unit's range
+    (y,), (expected,) = in_dots(monkeypatch, model).run(None, {"x": x}), oracle(model, {"x": x})
+    assert (np.abs(y - expected) <= 4e-6 * np.abs(expected).max(1, keepdims=True)).all()
+
+
+def test_dots_with_nan_and_infinity(monkeypatch):
+    constants, feeds = {}, {"x": normal(3, 70)}
+    feeds["x"][0, 69], feeds["x"][1, 0] = np.inf, np.nan
+    model = make_model([n_bits_node("x", "y", 70, 20, constants)], feeds, constants=constants)
+    assert_close(in_dots(monkeypatch, model).run(None, feeds), oracle(model, feeds))
+
+
+GATES = {
+    "gelu": node("Gelu", ["gate"], ["opened"]),
+    "tanh": node("Gelu", ["gate"], ["opened"], approximate="tanh"),
+    "quick": node("QuickGelu", ["gate"], ["opened"], domain="com.microsoft", alpha=1.0),
+    "relu": node("Relu", ["gate"], ["opened"]),
+}
+
+
+@pytest.mark.parametrize(("rows", "dispatches"), [(2, 1), (20, 2)])
+@pytest.mark.parametrize("is_one_product", [False, True])
+@pytest.mark.parametrize("gate", GATES)
+def test_a_gated_layer_is_one_product(gate, is_one_product, rows, dispatches):
+    constants, feeds = {}, {"x": normal(1, rows, WIDTH)}
+    if is_one_product:
+        both = n_bits_node("x", "both", WIDTH, 48, constants, zeros="packed")
+        products = [both, node("Split", ["both"], ["up", "gate"], axis=-1, num_outputs=2)]
+    else:
+        products = [n_bits_node("x", name, WIDTH, 24, constants) for name in ("gate", "up")]
+    model = make_model([*products, GATES[gate], node("Mul", ["up", "opened"], ["y"])], feeds, constants=constants)
+    assert len(checked_plan(model, feeds)[0]) == dispatches

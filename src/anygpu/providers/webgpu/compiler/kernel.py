@@ -122,7 +122,8 @@ class Kernel:
     def _bind(self, name: str, storage: Storage, **access: Any) -> Binding:
         """The first binding of a storage is the one that stays."""
         if storage not in self._bindings:
-            self._bindings[storage] = Binding(self._assembly.array(name, storage), storage, **access)
+            array, exact = self._assembly.array(name, storage), self.target.device.packs_exactly
+            self._bindings[storage] = Binding(array, storage, packs_exactly=exact, **access)
         return self._bindings[storage]
 
     def binding(self, tensor: Tensor) -> Binding:

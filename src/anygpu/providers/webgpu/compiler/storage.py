@@ -45,6 +45,7 @@ class Binding:
     singles: bool = False
     quads: bool = False
     reads_back: bool = False  # a writable one that has `get4` too
+    packs_exactly: bool = False  # as in `DeviceProfile`
 
     @property
     def name(self) -> str:
@@ -92,7 +93,9 @@ class Binding:
 
     def _set_quad(self) -> str:
         size, dtype = self.storage.itemsize, self.storage.dtype
-        if dtype == FLOAT16 and size == 2:
+        if dtype == FLOAT16 and size == 2 and self.packs_exactly:
+            words = ["pack2x16float(v.xy)", "pack2x16float(v.zw)"]
+        elif dtype == FLOAT16 and size == 2:
             lanes = [scalars.rounded(f"v[{lane}]", dtype) for lane in range(4)]
             words = [f"pack_rounded({lanes[first]}, {lanes[first + 1]})" for first in (0, 2)]
         else:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
-from anygpu.providers.webgpu.device_profile import DeviceProfile, Limits
+from anygpu.providers.webgpu.device_profile import ComputeUnit, DeviceProfile, Limits
 from anygpu.providers.webgpu.families import H100
 
 
@@ -243,7 +243,9 @@ def _handicapped(problem: Problem, tile: AnyTile, parts: int, device: DeviceProf
     unwanted = tile in _SELDOM_BEST or (parts > 1 and (compiles_slowly or fills_device))
     # A tile that spills stays a candidate for tuning, and for a device on which they all do.
     spilling = 2 + spills / 8 if (spills := lacking(tile, device)) else 1
-    return cost(problem, tile, parts, device, unpacks=unpacks) * (1.3 if unwanted else 1) * spilling
+    # The default speed of the units is a guess, and three products in place of one would lose much by a wrong one.
+    is_risky = isinstance(tile, UnitTile) and tile.split and device.unit.matrix_speed < ComputeUnit().matrix_speed + 1
+    return cost(problem, tile, parts, device, unpacks=unpacks) * (3 if is_risky else 1.3 if unwanted else 1) * spilling
 
 
 @lru_cache(maxsize=4096)

@@ -5,8 +5,8 @@
    That keeps 22 bits. The two terms have sums of their own, since the units truncate as they add. The lows lie in
    the second page of the panels.
 
-   Each row of A and each column of B has a scale, a power of two that brings a sample of it near 1/4. An element
-   may be 2^17 times the sample. Beyond that it overflows, and its results are not finite. Whatever is below 2^-36
+   Each row of A and each column of B has a scale, a power of two that brings a sample of it near 1. An element
+   may be 2^15 times the sample. Beyond that it overflows, and its results are not finite. Whatever is below 2^-36
    is lost, which is harmless unless the results are small too. Both cases show at the end, and those results are
    summed again in f32. So a bad sample costs time, never digits. #}
 
@@ -15,12 +15,12 @@ var<workgroup> row_facts: array<vec2<u32>, {{ ROWS }}>;  // the sample's exponen
 var<workgroup> column_exponents: array<vec4<u32>, {{ COLUMNS // 4 }}>;
 var<workgroup> column_peaks: array<atomic<u32>, {{ COLUMNS }}>;
 
-// Biased, and such that the scale is a normal float. A sample of zeros leaves the operand as it is.
+// Biased, and such that the scale is a normal float. For a sample of zeros, an eighth is the guess.
 fn exponent_of(peak: f32) -> u32 {
   let exponent = bitcast<u32>(peak) >> 23u;
-  return select(min(exponent, 250u), 124u, exponent == 0u);
+  return select(min(exponent, 253u), 124u, exponent == 0u);
 }
-fn scale_of(exponent: u32) -> f32 { return bitcast<f32>((251u - exponent) << 23u); }
+fn scale_of(exponent: u32) -> f32 { return bitcast<f32>((254u - exponent) << 23u); }
 fn greatest(x: vec4<f32>) -> f32 { return max(max(abs(x.x), abs(x.y)), max(abs(x.z), abs(x.w))); }
 
 fn highs(x: vec4<f32>) -> vec2<u32> { return bitcast<vec2<u32>>(vec4<f16>(x)); }
@@ -31,16 +31,14 @@ fn lows(x: vec4<f32>) -> vec2<u32> {
 
 // In two factors, since both scales together may be beyond a float.
 fn unscaled(x: vec4<f32>, exponents: vec4<u32>) -> vec4<f32> {
-  let both = exponents + vec4(6u);
-  let half = both / vec4(2u);
-  return x * bitcast<vec4<f32>>(half << vec4(23u)) * bitcast<vec4<f32>>((both - half) << vec4(23u));
+  let half = exponents / vec4(2u);
+  return x * bitcast<vec4<f32>>(half << vec4(23u)) * bitcast<vec4<f32>>((exponents - half) << vec4(23u));
 }
 
-// Whether what may have been lost is under 2^-16 of the greatest of four results.
-fn is_trusted(results: vec4<f32>, exponents: vec4<u32>, row_peak: f32, peaks: vec4<f32>) -> bool {
-  let lost = select(vec4(0.0), (peaks + row_peak) * sqrt(f32({{ steps }} * {{ DEPTH }}u)) * 0x1p-20f,
-    (peaks > vec4(0.0)) & vec4(row_peak > 0.0));
-  return f32_isfinite(dot(results, vec4(1.0))) & (greatest(unscaled(lost, exponents)) <= greatest(results));
+// The most that four sums may have lost, were all of a row's and a column's elements as great as their peaks.
+fn greatest_loss(row_peak: f32, peaks: vec4<f32>) -> vec4<f32> {
+  let loss = (peaks + row_peak) * sqrt(f32({{ steps }} * {{ DEPTH }}u)) * 0x1p-36f;
+  return select(vec4(0.0), loss, (peaks > vec4(0.0)) & vec4(row_peak > 0.0));
 }
 {% endmacro %}
 
@@ -124,7 +122,7 @@ fn is_trusted(results: vec4<f32>, exponents: vec4<u32>, row_peak: f32, peaks: ve
   if member % {{ DEPTH_PACKS }}u == 0u {
     let peak = select(0.0, max(row_peak{{ n }} * row_scale{{ n }}, 0x1p-20f), row_peak{{ n }} > 0.0);
     row_facts[(member + {{ n * THREADS }}u) / {{ DEPTH_PACKS }}u] =
-      vec2(251u - (bitcast<u32>(row_scale{{ n }}) >> 23u), bitcast<u32>(peak));
+      vec2(254u - (bitcast<u32>(row_scale{{ n }}) >> 23u), bitcast<u32>(peak));
   }
   {% endfor %}
   {% for side in (0, 1) %}
@@ -135,7 +133,9 @@ fn is_trusted(results: vec4<f32>, exponents: vec4<u32>, row_peak: f32, peaks: ve
   {% endfor %}
 {% endmacro %}
 
-{# Turns `sums0`, `sums1`..., which are one quad of several rows, into the true ones. #}
+{# Turns `sums0`, `sums1`..., which are one quad of several rows, into the true ones. The loss must be
+   far below each sum, and further below the greatest of a quad. Where a sum is small because its terms cancel, its
+   `rest`, the part from the lows, tells that they were not. #}
 {% macro unscale_or_sum_again(count) %}
       let tile_quad = block_quad - first_quad + quad0;
       let peaks = bitcast<vec4<f32>>(
@@ -144,8 +144,11 @@ fn is_trusted(results: vec4<f32>, exponents: vec4<u32>, row_peak: f32, peaks: ve
   {% for n in range(count) %}
       let facts{{ n }} = row_facts[band_row - first_row + row{{ n }}];
       let exponents{{ n }} = column_exponents[tile_quad] + facts{{ n }}.x;
+      let loss{{ n }} = greatest_loss(bitcast<f32>(facts{{ n }}.y), peaks);
+      trusted &= all(max(abs(sums{{ n }}), abs(rest{{ n }})) >= loss{{ n }} * 0x1p12f);
       sums{{ n }} = unscaled(sums{{ n }}, exponents{{ n }});
-      trusted &= is_trusted(sums{{ n }}, exponents{{ n }}, bitcast<f32>(facts{{ n }}.y), peaks);
+      trusted &= greatest(sums{{ n }}) >= greatest(unscaled(loss{{ n }} * 0x1p18f, exponents{{ n }}));
+      trusted &= f32_isfinite(dot(sums{{ n }}, vec4(1.0)));
   {% endfor %}
       if !trusted {
   {% for n in range(count) %}

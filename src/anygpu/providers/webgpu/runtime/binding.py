@@ -29,6 +29,9 @@ NAMES = tuple(_BACKENDS)
 _DAWN_BACKENDS = ("Vulkan", "Metal", "D3D12")
 # Dawn's extension with `strictMath`. The binding names its feature, but does not declare its struct.
 _STRICT_MATH_FEATURE, _STRICT_MATH_STYPE = "shader-module-compilation-options", 0x00050019
+_PINNING_FEATURE = "host-mapped-pointer"
+# It is experimental, and a driver that refuses the memory loses the device. These are NVIDIA's and lavapipe, on Linux.
+_PINNING_VENDORS = (0x10DE, 0x10005) if sys.platform == "linux" else ()
 
 _driver_processes: set[int] = set()  # the one that has loaded a binding
 _loaded: dict[str, Binding] = {}
@@ -99,6 +102,10 @@ class Binding(ABC):
 
     def matrices(self, adapter: Any) -> list[ListedMatrix]:
         return []
+
+    def pins_memory(self, device: Any) -> bool:
+        """Whether it can make a buffer of the host's memory."""
+        return _PINNING_FEATURE in device.features
 
     def start_pipeline(self, device: Any, source: str, layout: Any) -> Task[Any]:
         """Start compiling a shader beside the others."""
@@ -190,6 +197,8 @@ class Dawn(Binding):
         features = [*self._wanted_features(adapter), "implicit-device-synchronization"]
         if adapter.info["backend_type"] == "Metal" and _STRICT_MATH_FEATURE in adapter.features:  # fast by default
             features.append(_STRICT_MATH_FEATURE)
+        if adapter.info["vendor_id"] in _PINNING_VENDORS and _PINNING_FEATURE in adapter.features:
+            features.append(_PINNING_FEATURE)
         return adapter.request_device_sync(required_features=features)
 
     def subgroup_sizes(self, adapter: Any) -> tuple[int, int] | None:

@@ -18,7 +18,7 @@ import numpy as np
 from anygpu.graph.dtypes import UINT32
 from anygpu.graph.weights import digest
 from anygpu.providers.base import OutOfMemory
-from anygpu.providers.webgpu.device_profile import DeviceProfile
+from anygpu.providers.webgpu.device_profile import DeviceProfile, MatrixShape
 from anygpu.providers.webgpu.families import UNKNOWN, family_of, with_family
 from anygpu.providers.webgpu.plan import Shader
 from anygpu.providers.webgpu.runtime.device import COPY_DST, COPY_SRC, STORAGE, UNIFORM, Buffer, Device
@@ -33,6 +33,7 @@ _SAMPLE_SECONDS = 0.008  # or longer, so that a submission and its wait count fo
 _WORKGROUPS = 4096  # many for each compute unit
 _COPIED_BYTES = 64 << 20  # to and from, more than most caches hold
 _MANY_QUADS = 48  # 192 registers: with them, a thread has more than 128 or it spills
+_FRAGMENTS = 8
 _PRODUCT_SHARE = 0.55  # of the multipliers' peak. An H200's large products reach 37 of 67 TFLOP/s
 _FACTOR_AND_TERM = np.array([0.5, 1], np.float32).view(UINT32)
 _FAR_HIGHER = 1.3
@@ -46,6 +47,7 @@ class Rates(NamedTuple):
     one_unit: float  # FLOP of a lone workgroup
     copying: float  # bytes
     many_registers: float = 0  # FLOP of threads that each hold `_MANY_QUADS`. Timed only for an unknown family
+    matrices: float = 0  # FLOP of the matrix units in f16, likewise
 
 
 class Record(NamedTuple):
@@ -74,9 +76,12 @@ def calibrated(device: Device, source: str, *, cached: bool) -> DeviceProfile:
 def corrected(profile: DeviceProfile, rates: Rates) -> DeviceProfile:
     """In coarse steps, so that a calibration that is made again mostly gives the same plans and keys."""
     is_roomy = rates.many_registers > rates.all_units / 2
+    unit = profile.unit._replace(thread_registers=255) if is_roomy else profile.unit
+    if rates.matrices:
+        unit = unit._replace(matrix_speed=_coarse(rates.matrices / rates.all_units, steps=2))
     return replace(
         profile,
-        unit=profile.unit._replace(thread_registers=255) if is_roomy else profile.unit,
+        unit=unit,
         compute_units=max(round(_coarse(rates.all_units / rates.one_unit, steps=4)), 1),
         flops=_coarse(_PRODUCT_SHARE * rates.all_units, steps=2),
         bandwidth=_coarse(rates.copying, steps=2),
@@ -118,6 +123,8 @@ def measure(device: Device, *, registers: bool) -> Rates | None:
     threads = min(512, limits.invocations)
     shaders = [_multiplying(threads, quads=4, rounds=4), _COPYING]
     shaders += [_multiplying(128, _MANY_QUADS, rounds=1)] * registers
+    shape = device.profile.matrix_shape if registers and "subgroup-size-control" in device.profile.features else None
+    shaders += [_on_matrix_units(shape)] if shape and shape.operands == "f16" else []
     for shader in shaders:
         device.start_pipeline(shader)
     try:
@@ -125,8 +132,11 @@ def measure(device: Device, *, registers: bool) -> Rates | None:
             _Multiplying(device, shaders[0], _WORKGROUPS, 2 * 64 * threads),
             _Multiplying(device, shaders[0], 1, 2 * 64 * threads),
             _Copying(device),
-            *(_Multiplying(device, shader, _WORKGROUPS, 2 * 4 * _MANY_QUADS * 128) for shader in shaders[2:]),
+            *(_Multiplying(device, shader, _WORKGROUPS, 2 * 4 * _MANY_QUADS * 128) for shader in shaders[2:3]),
         ]
+        if shape and shaders[3:]:
+            work = 2 * _FRAGMENTS * math.prod(shape[:3]) * 128 // shape.subgroup
+            probes.append(_Multiplying(device, shaders[3], _WORKGROUPS, work))
         start, round_trip = time.perf_counter(), math.inf
         # In turns, so that all meet the same clock. The first rounds find how much work makes a sample.
         while (spent := time.perf_counter() - start) < _SECONDS or any(probe.samples < 2 for probe in probes):
@@ -233,6 +243,36 @@ def _multiplying(threads: int, quads: int, rounds: int) -> Shader:
         "  }",
         *(f"  x0 += {x};" for x in names[1:]),
         "  if place.x == 0u || any(x0 < vec4(0.0)) { result[0] = select(0u, given.turns, all(x0 > vec4(0.0))); }",
+        "}",
+    ]
+    return Shader("\n".join(lines), ["uniform", "write"])
+
+
+def _on_matrix_units(shape: MatrixShape) -> Shader:
+    """As `_multiplying`. The operands are ones, so a sum that is not positive never occurs, which no compiler knows."""
+    rows, columns, depth, subgroup, _ = shape
+    names, result = [f"x{number}" for number in range(_FRAGMENTS)], f"subgroup_matrix_result<f32, {columns}, {rows}>"
+    lines = [
+        "enable f16; enable subgroups; enable subgroup_size_control; enable chromium_experimental_subgroup_matrix;",
+        "struct Given { turns: u32, factor: f32, term: f32 }",
+        "@group(0) @binding(0) var<uniform> given: Given;",
+        "@group(0) @binding(1) var<storage, read_write> result: array<u32>;",
+        f"var<workgroup> sums: array<f32, {_FRAGMENTS * rows * columns}>;",
+        f"@compute @workgroup_size(128) @subgroup_size({subgroup})",
+        "fn main(@builtin(global_invocation_id) place: vec3<u32>) {",
+        f"  let a = subgroup_matrix_left<f16, {depth}, {rows}>(f16(given.term));",
+        f"  let b = subgroup_matrix_right<f16, {columns}, {depth}>(f16(given.term));",
+        *(f"  var {x} = {result}(given.factor + {n}.0);" for n, x in enumerate(names)),
+        "  for (var turn = 0u; turn < given.turns; turn++) {",
+        *(f"    {x} = subgroupMatrixMultiplyAccumulate(a, b, {x});" for x in names),
+        "  }",
+        *(
+            f"  subgroupMatrixStore<row_major>(&sums, {n * rows * columns}u, {x}, {columns}u);"
+            for n, x in enumerate(names)
+        ),
+        "  workgroupBarrier();",
+        f"  let is_right = sums[(place.x + given.turns) % {_FRAGMENTS * rows * columns}u] > 0.0;",
+        "  if place.x == 0u || !is_right { result[0] = select(0u, given.turns, is_right); }",
         "}",
     ]
     return Shader("\n".join(lines), ["uniform", "write"])

@@ -18,6 +18,7 @@ from anygpu.providers.webgpu.device_profile import Limits
 from anygpu.providers.webgpu.plan import Plan
 from anygpu.providers.webgpu.runtime.device import COPY_DST, MAP_READ, UNIFORM, Buffer, Device
 from anygpu.providers.webgpu.runtime.memory import GpuArray, Memory, verdicts_of
+from anygpu.providers.webgpu.runtime.pinned import LEAST_BYTES, pinned_of
 from anygpu.providers.webgpu.runtime.transfer import aligned, transfers_of, words
 from anygpu.providers.webgpu.runtime.verdicts import ledger_of
 from anygpu.providers.webgpu.submissions import Piece, submissions
@@ -133,7 +134,7 @@ class Replay:
                     unchecked.append(data)
             else:
                 given[n] = memory.pooled(("input", slot), sizes.buffer_bytes[n])
-                transfers.upload(given[n], np.asarray(data))
+                (transfers.upload_for_a_wait if total else transfers.upload)(given[n], np.asarray(data))
         repeated = _repeated(inputs) if self._overwriting else ()
         for n, slot in self._overwriting:
             if isinstance(data := inputs[slot], GpuArray) and data.verdict is not None and data.buffer.device is device:
@@ -146,11 +147,22 @@ class Replay:
         for n, key in roles.pooled:
             given[n] = memory.pooled(key, sizes.buffer_bytes[n])
 
+        # Pinning takes longer than it saves once, so it waits for a second run.
+        staged, delivered = roles.fetched, []
+        if total >= LEAST_BYTES and self.recording is not None:
+            for n in roles.fetched:
+                if (size := sizes.buffer_bytes[n]) >= LEAST_BYTES and (lent := pinned_of(device).for_result(size)):
+                    results[n] = lent[1].view(self._dtypes[n]).reshape(sizes.shapes[n])
+                    staged, total = tuple(other for other in staged if other != n), total - aligned(size)
+                    delivered.append((given[n], lent[0], size))
+            total += aligned(4) * bool(delivered)
         staging = transfers.readback(total)
-        recording, steady = self._recording_for(sizes, roles.fetched, given, staging)
+        recording, steady = self._recording_for(sizes, staged, given, staging)
         encoded, recording.encoded = recording.encoded, []
         for commands in encoded or self._encode(recording, given):
             device.submit(commands)
+        if delivered:
+            transfers.deliver(delivered, staging, total - aligned(4))
         if total:
             staging.start_mapping(MAP_READ, total)
         transfers.ready_staging()
@@ -171,7 +183,7 @@ class Replay:
             ledger_of(device).checked_fetch([], verdicts_of(unchecked))
         if self._status is not None and (failed := int(arrays.pop())):
             raise InvalidArgument(self.plan.checks[failed - 1])
-        for n, array in zip(roles.fetched, arrays):
+        for n, array in zip(staged, arrays):
             results[n] = array
         return results
 

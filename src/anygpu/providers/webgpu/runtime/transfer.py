@@ -15,6 +15,7 @@ from anygpu.graph.dtypes import Array, DType
 from anygpu.providers.webgpu.runtime.chain import Buffers, Chain, stretches
 from anygpu.providers.webgpu.runtime.copying import as_bytes, copy_bytes
 from anygpu.providers.webgpu.runtime.device import COPY_DST, COPY_SRC, MAP_READ, MAP_WRITE, Buffer, Device
+from anygpu.providers.webgpu.runtime.pinned import LEAST_BYTES, Block, pinned_of
 
 # Below this, the queue's own write is quicker than a staging buffer and a command buffer.
 _SMALL = 1 << 18
@@ -58,6 +59,22 @@ class Transfers:
             self.copy(staging, buffer, start + offset, words(piece.size))
             self._spent = staging
 
+    def upload_for_a_wait(self, buffer: Buffers, array: Array) -> None:
+        """The caller waits for the device before the array can change, so the device may read it where it lies."""
+        is_direct = array.nbytes >= LEAST_BYTES and array.flags.c_contiguous and isinstance(buffer, Buffer)
+        if is_direct and (found := pinned_of(self._device).holding(array)):
+            self.copy(found[0], buffer, 0, words(array.nbytes), found[1])  # type: ignore[arg-type]
+        else:
+            self.upload(buffer, array)
+
+    def deliver(self, copies: Sequence[tuple[Buffer, Block, int]], staging: Buffer, offset: int) -> None:
+        """Into pinned blocks, which cannot be waited for. So a word at `offset` in `staging` is written after them."""
+        device, encoder = self._device, self._device.encoder()
+        for source, block, size in copies:
+            device.lib.wgpuCommandEncoderCopyBufferToBuffer(encoder, source.handle, 0, block.handle, 0, words(size))
+        device.lib.wgpuCommandEncoderClearBuffer(encoder, staging.handle, offset, 4)
+        device.submit(device.finish(encoder))
+
     def ready_staging(self) -> None:
         """The bookkeeping between two uploads. A run calls this once the device has work, so that it costs no time."""
         spent, self._spent = self._spent, None
@@ -67,7 +84,7 @@ class Transfers:
             if self._staging[0] is not None:
                 self._staging[0].is_waiting()  # which takes note of a finished mapping
 
-    def copy(self, source: Buffer, destination: Buffer, offset: int, size: int, start: int = 0) -> None:
+    def copy(self, source: Buffer | Block, destination: Buffer, offset: int, size: int, start: int = 0) -> None:
         """From `start` in the source to `offset` in the destination."""
         device, encoder = self._device, self._device.encoder()
         device.lib.wgpuCommandEncoderCopyBufferToBuffer(encoder, source.handle, start, destination.handle, offset, size)
