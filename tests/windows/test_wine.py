@@ -22,7 +22,11 @@ pytestmark = [
     pytest.mark.slow,
     pytest.mark.skipif(not wine.INSTALLED.exists(), reason="Wine is not set up: run `scripts/wine.py --install`"),
 ]
-ON_MATRIX_UNITS = {"matrix_units", "attention_units"}  # which wgpu does not offer
+ONLY_WITH_DAWN = {
+    "matrix_units",
+    "attention_units",
+    "packed_dots",
+}  # they need matrix units, or subgroups of a known size
 
 
 def in_wine(*arguments):
@@ -90,7 +94,7 @@ def test_a_sample_that_covers_every_kernel(results, folder, subtests):
     for name, result in results.items():
         with subtests.test(name):
             check(name, result)
-    assert united(results, "kernels") == all_kernels() - ON_MATRIX_UNITS
+    assert united(results, "kernels") == all_kernels() - ONLY_WITH_DAWN
 
     # Wine has no shader model 6, so what DXC makes cannot run.
     assert len(list(folder.glob("*.hlsl"))) >= len(united(results, "shaders"))

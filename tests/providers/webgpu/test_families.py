@@ -81,7 +81,7 @@ LONG_ATTENTION = attention_tiles.Problem(6, 1500, 1500, 16, 16)
     ],
 )
 def test_tiles_follow_the_registers(device, most_sums, most_queries):
-    (tile, _), *_ = matmul_tiles.ranked(LARGE_PRODUCT, device, on_units=False, may_split=True, unpacks=False)
+    (tile, _), *_ = matmul_tiles.ranked(LARGE_PRODUCT, device, on_units=None, may_split=True, unpacks=False)
     assert tile.thread_rows * tile.thread_columns == most_sums
     assert attention_tiles.ranked(LONG_ATTENTION, device)[0][0].thread_rows == most_queries
 
@@ -125,8 +125,9 @@ def test_the_tile_that_a_family_prefers_for_large_sizes(monkeypatch, family, ker
         target = open_session(model, WEBGPU).compiled_model.provider.target
         device = target.device
         if kernel is product:
-            on_units = target.matrix_units_for(np.dtype(dtype)) is not None
-            tiles = matmul_tiles.ranked(LARGE_PRODUCT, device, on_units=on_units, may_split=False, unpacks=False)
+            shape = target.matrix_units_for(np.dtype(dtype))
+            on_units, operands = shape is not None, shape and shape.operands
+            tiles = matmul_tiles.ranked(LARGE_PRODUCT, device, on_units=operands, may_split=False, unpacks=False)
         elif on_units := target.half_units_for(np.dtype(dtype)) is not None:
             tiles = attention_tiles.unit_tiles(LONG_ATTENTION, device)
         else:

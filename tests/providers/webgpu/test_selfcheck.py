@@ -166,7 +166,8 @@ def test_the_command_reports_a_sound_device(cache, capsys, examined):
     report = json.loads(text := capsys.readouterr().out)
     has_units = report["profile"]["matrix_shape"] is not None
     for row in report["checks"]:
-        assert row["result"] == ("passed" if has_units or row["fast path"] != "matrix_units" else "not used"), row
+        needs_dawn = row["fast path"] in ("matrix_units", "split_operands") or row["check"].endswith("in dots")
+        assert row["result"] == ("passed" if has_units or not needs_dawn else "not used"), row
     words = {word.strip('",') for word in text.split()}
     assert words.isdisjoint({getpass.getuser(), socket.gethostname()})
     assert str(Path.home()) not in text

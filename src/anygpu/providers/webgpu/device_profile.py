@@ -26,7 +26,7 @@ class MatrixShape(NamedTuple):
     columns: int
     depth: int
     subgroup: int
-    operands: str = "f16"  # or f32
+    operands: str = "f16"  # or f32, or i8 with sums in i32
 
 
 class ComputeUnit(NamedTuple):
@@ -51,6 +51,7 @@ class DeviceProfile:
     features: frozenset[str] = frozenset()  # in WebGPU's spelling
     subgroup_sizes: tuple[int, int] = (4, 128)  # the least and the greatest
     matrix_shape: MatrixShape | None = None
+    byte_shape: MatrixShape | None = None
     unit: ComputeUnit = ComputeUnit()  # noqa: RUF009 (a tuple)
     compute_units: int = 32
     flops: float = 1e12  # a second, in a large f32 product. A multiply-add counts as two
@@ -81,6 +82,7 @@ class DeviceProfile:
             "limits": Limits(**data["limits"]),
             "subgroup_sizes": tuple(data["subgroup_sizes"]),
             "matrix_shape": data["matrix_shape"] and MatrixShape(*data["matrix_shape"]),
+            "byte_shape": data.get("byte_shape") and MatrixShape(*data["byte_shape"]),
             "unit": ComputeUnit(*data["unit"]),
         }
         return DeviceProfile(**{**data, **sets, **parts})

@@ -48,8 +48,11 @@ _XE2 = _XE._replace(thread_registers=128, registers=131072, threads=1024)
 _ADRENO = ComputeUnit(128, 49152, 2048, 32 << 10)
 
 H100 = Family(r"^nvidia.*\b(h[12]00|hopper)\b", _HOPPER, 132, 3.7e13, 3e12, is_timed=True)
-# In a page, a card without an architecture may be an H100. Its kernels suit one, and its submissions a laptop.
-ANY_NVIDIA = Family(r"^nvidia$", _HOPPER, H100.compute_units, H100.flops / 16, H100.bandwidth / 16)
+# In a page, a card without an architecture may be an H100. Its kernels suit one, and its submissions and the speed of
+# its matrix units a laptop.
+ANY_NVIDIA = Family(
+    r"^nvidia$", _HOPPER._replace(matrix_speed=8), H100.compute_units, H100.flops / 16, H100.bandwidth / 16
+)
 UNKNOWN = Family("", DeviceProfile.unit, DeviceProfile.compute_units, DeviceProfile.flops, DeviceProfile.bandwidth)
 # The first that matches holds. Sizes are [guess], unless a comment says otherwise.
 FAMILIES = (
@@ -103,25 +106,26 @@ def with_family(profile: DeviceProfile, family: Family) -> DeviceProfile:
 
 def profile_of(identity: Identity, reported: DeviceProfile, matrices: Iterable[ListedMatrix] = ()) -> DeviceProfile:
     """`reported` has what the adapter tells: its limits, features and subgroup sizes."""
-    profile = with_family(reported, family_of(identity))
+    profile, matrices = with_family(reported, family_of(identity)), list(matrices)
+    types = ("f16", "f32") if "shader-f16" in profile.features else ("f32",)
     return replace(
         profile,
         is_software=identity.kind == "software",
         unified_memory=identity.kind in ("integrated", "software"),
-        matrix_shape=_best_shape(profile, matrices),
+        matrix_shape=_best_shape(profile, [each for each in matrices if each.operands in types and each.sums == "f32"]),
+        byte_shape=_best_shape(profile, [each for each in matrices if (each.operands, each.sums) == ("i8", "i32")]),
     )
 
 
 def _best_shape(profile: DeviceProfile, matrices: Iterable[ListedMatrix]) -> MatrixShape | None:
-    """Sums are always f32. The kernels divide their work by the subgroup's size, so it must be fixed or demanded."""
+    """The kernels divide their work by the subgroup's size, so it must be fixed or demanded."""
     least, most = profile.subgroup_sizes
     if least != most and "subgroup-size-control" not in profile.features:
         return None
-    types = ("f16", "f32") if "shader-f16" in profile.features else ("f32",)
     shapes = []
-    for rows, columns, depth, operands, sums, (low, high) in matrices:
+    for rows, columns, depth, operands, _, (low, high) in matrices:
         sizes = range(max(low, least), min(high, most) + 1)
-        if operands in types and sums == "f32" and {rows, columns, depth} <= {8, 16} and sizes:
+        if {rows, columns} <= {8, 16} and depth in (8, 16, *[32] * (operands == "i8")) and sizes:
             subgroup = min(max(profile.unit.subgroup, sizes[0]), sizes[-1])
             shapes.append(MatrixShape(rows, columns, depth, subgroup, operands))
     return max(shapes, key=lambda shape: (shape.operands == "f16", shape), default=None)

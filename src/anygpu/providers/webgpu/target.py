@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
-from anygpu.graph.dtypes import FLOAT16, FLOAT32, DType
+from anygpu.graph.dtypes import FLOAT16, FLOAT32, INT32, DType
 from anygpu.graph.scope import active_scope
 from anygpu.providers.webgpu.device_profile import DeviceProfile, Limits, MatrixShape
 
@@ -76,6 +76,8 @@ class Target:
 
     def matrix_units_for(self, dtype: DType) -> MatrixShape | None:
         shape = self.device.matrix_shape if self.uses("matrix_units") else None
+        if dtype == INT32:  # words of four int8
+            return shape and self.device.byte_shape
         keeps_f32 = shape is not None and shape.operands == "f32"
         return shape if dtype == FLOAT16 or (dtype == FLOAT32 and (keeps_f32 or self.half_precision)) else None
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from anygpu.providers.webgpu.kernels.matmul_tiles import (
+    BYTE_TILES,
     COMPACT,
     F32_UNIT_TILES,
     SPLIT_TILES,
@@ -49,7 +50,7 @@ def run_with(monkeypatch, tile, parts, model, feeds, **options):
         pytest.skip("a software adapter takes minutes to compile it")
     monkeypatch.setattr(Target, "choose", lambda self, name, candidates: (tile, parts))
     (y,) = session.run(None, feeds)
-    assert f"({tile})" in labels_of(session)[0]
+    assert any(f"({tile})" in label for label in labels_of(session))
     return y
 
 
@@ -79,7 +80,7 @@ def test_register_tiles(monkeypatch, tile, case):
     ("sizes", "split"), [((4096, 4096, 4096), False), ((2048, 4096, 11008), False), ((49, 512, 4608), True)]
 )
 def test_only_a_product_that_leaves_the_device_empty_is_split(sizes, split):
-    (_, parts), *_ = ranked(Problem(1, *sizes), BUILDS["matrix"], on_units=False, may_split=True, unpacks=False)
+    (_, parts), *_ = ranked(Problem(1, *sizes), BUILDS["matrix"], on_units=None, may_split=True, unpacks=False)
     assert (parts > 1) == split
 
 
@@ -186,3 +187,16 @@ def test_packed_weights_on_the_matrix_units(monkeypatch, tile, options):
 def test_split_operands_keep_a_small_result_beside_large_ones(split_product):
     a = normal(40, 160) * 10 ** np.random.default_rng(0).uniform(-25, 0, (40, 160))
     np.testing.assert_allclose(split_product(a, np.eye(160, 36)), a[:, :36], rtol=1e-4)
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("tile", BYTE_TILES, ids=str)
+def test_bytes_on_the_matrix_units_are_exact(monkeypatch, tile, case):
+    sizes, parts, _ = CASES[case]
+    (rows, columns, words), random = sizes(tile), np.random.default_rng(0)
+    a, b = (
+        random.integers(256, size=(rows, 4 * words), dtype=np.uint8),
+        random.integers(-128, 128, (4 * words, columns), np.int8),
+    )
+    model = make_model([node("MatMulInteger", ["a", "b"], ["y"])], {"a": a}, constants={"b": b})
+    np.testing.assert_array_equal(run_with(monkeypatch, tile, parts, model, {"a": a}), a.astype(np.int32) @ b)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from anygpu.graph import dims
 from anygpu.graph.dims import Shape, ceil_div, estimate, product, same
@@ -16,7 +16,7 @@ from anygpu.graph.tensor import Tensor
 from anygpu.providers.webgpu.compiler.kernel import Kernel, Tiled
 from anygpu.providers.webgpu.compiler.registry import REPEATABLE, builds, lowers
 from anygpu.providers.webgpu.kernels.fragments import fragment_parameters
-from anygpu.providers.webgpu.kernels.matmul_tiles import COMPACT, PLAIN, AnyTile, Problem, UnitTile, ranked
+from anygpu.providers.webgpu.kernels.matmul_tiles import COMPACT, PLAIN, AnyTile, Operands, Problem, UnitTile, ranked
 from anygpu.providers.webgpu.kernels.packed_weights import packed_loader
 from anygpu.providers.webgpu.target import Target
 
@@ -29,7 +29,8 @@ _LONG_EPILOGUE = 400
 class TiledMatMul(Primitive):
     """[batch, rows, depth] times [batch, depth, columns], summed in f32.
 
-    Operands of int32 are words of four int8 each, whose products are summed in int32.
+    Operands of int32 are words of four int8 each, whose products are summed in int32. For the matrix units, the
+    second is then [batch, columns, depth].
     """
 
     tile: AnyTile
@@ -37,7 +38,7 @@ class TiledMatMul(Primitive):
 
     def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
         a, b = inputs
-        return (*a.shape[:2], b.shape[2]), self.dtype
+        return (*a.shape[:2], b.shape[1 if _takes_columns(self.tile) else 2]), self.dtype
 
 
 @lowers(MatMul, when=lambda y: is_float(y.dtype))
@@ -63,11 +64,8 @@ def batched_product(a: Tensor, b: Tensor, target: Target) -> Tensor:
         problem = Problem(*map(estimate, (batch, rows, columns, depth)))
         may_split = target.uses("split_k") and dims.is_static([depth]) and not same(depth, 0)
         unpacks = type((b.inputs[0] if isinstance(b.op, Reshape) else b).op) in REPEATABLE
-        on_units = target.matrix_units_for(a.dtype) is not None
-        in_halves = not on_units and target.splits_operands(a.dtype)
-        options = ranked(
-            problem, target.device, on_units=on_units, may_split=may_split, unpacks=unpacks, in_halves=in_halves
-        )
+        on_units = _operands_on_units(a.dtype, target)
+        options = ranked(problem, target.device, on_units=on_units, may_split=may_split, unpacks=unpacks)
         if target.device.is_software:
             options = [(COMPACT, 1), *options]
         name = "matmul {}x{}x{}x{} {}".format(*problem, a.dtype.name)
@@ -75,12 +73,26 @@ def batched_product(a: Tensor, b: Tensor, target: Target) -> Tensor:
     if _takes_halves(tile) and b.is_constant:
         b = b.cast(FLOAT16)  # it would be rounded at every load
     if parts == 1:
-        return a.then(TiledMatMul(tile, a.dtype), b)
+        return _tiled(a, b, tile, a.dtype)
     return _in_parts(a, b, tile, parts)
 
 
+def _operands_on_units(dtype: DType, target: Target) -> Operands | None:
+    if (shape := target.matrix_units_for(dtype)) is not None:
+        return cast(Operands, shape.operands)
+    return "split" if target.splits_operands(dtype) else None
+
+
+def _tiled(a: Tensor, b: Tensor, tile: AnyTile, dtype: DType) -> Tensor:
+    return a.then(TiledMatMul(tile, dtype), b.transpose() if _takes_columns(tile) else b)
+
+
+def _takes_columns(tile: AnyTile) -> bool:
+    return isinstance(tile, UnitTile) and tile.operands == "i8"
+
+
 def _takes_halves(tile: AnyTile) -> bool:
-    return isinstance(tile, UnitTile) and tile.pack == 8 and not tile.split
+    return isinstance(tile, UnitTile) and tile.operands == "f16"
 
 
 @rewrite("split_k")
@@ -92,7 +104,7 @@ def _in_parts(a: Tensor, b: Tensor, tile: AnyTile, parts: int) -> Tensor:
     (batch, rows, depth), columns = a.shape, b.shape[2]
     span = depth // parts
     a_parts = a.reshape([batch, rows, parts, span]).permute([0, 2, 1, 3]).reshape([batch * parts, rows, span])
-    partial = a_parts.then(TiledMatMul(tile, accumulator(a.dtype)), b.reshape([batch * parts, span, columns]))
+    partial = _tiled(a_parts, b.reshape([batch * parts, span, columns]), tile, accumulator(a.dtype))
     return partial.reshape([batch, parts, rows, columns]).reduce("sum", [1], keep=False).cast(a.dtype)
 
 
@@ -107,8 +119,10 @@ def build_matmul(op: TiledMatMul, y: Tensor, kernel: Kernel) -> None:
     halves = _takes_halves(tile) if isinstance(tile, UnitTile) else rounded and tile.pages > 0
     kernel.reader("load_a", a, width=4, halves=halves, batch=batch, row=row._replace(filled=False), depth=depth)
     packed = packed_loader(b, tile, kernel) if isinstance(tile, UnitTile) and halves else None
-    if packed is None:
-        across = column._replace(filled=False)
+    across = column._replace(filled=False)
+    if _takes_columns(tile):
+        kernel.reader("load_b", b, width=4, batch=batch, column=across, depth=depth)
+    elif packed is None:
         kernel.reader("load_b", b, width=4, halves=halves, batch=batch, depth=depth, column=across)
     row_tiles, column_tiles = ceil_div(rows, tile.rows), ceil_div(columns, tile.columns)
     workgroups, label = batch * row_tiles * column_tiles, f"matmul {batch}x{rows}x{columns}x{a.shape[2]} ({tile})"
@@ -123,7 +137,7 @@ def build_matmul(op: TiledMatMul, y: Tensor, kernel: Kernel) -> None:
     }
     if isinstance(tile, UnitTile):
         kernel.split_writer("finish", "store", width=4, batch=batch, row=row, column=column)
-        loader = "packed" if packed else "split" if tile.split else "plain"
+        loader = "packed" if packed else {"split": "split", "i8": "bytes"}.get(tile.operands, "plain")
         kernel.launch(
             "matrix_units",
             workgroups,
@@ -139,7 +153,7 @@ def build_matmul(op: TiledMatMul, y: Tensor, kernel: Kernel) -> None:
             LAYERS=tile.panels.layers,
             # Given a constant, NVIDIA's driver takes twice as long to compile this, and it runs no faster.
             steps=kernel.uniform(steps),
-            **fragment_parameters(kernel.target),
+            **fragment_parameters(kernel.target, tile.shape_on(kernel.target.device)),
             **(packed or {}),
             opaque_zero=kernel.uniform(0) if tile.split else None,
             **common,

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from anygpu.providers.webgpu.device_profile import ComputeUnit, DeviceProfile, Limits
+from anygpu.providers.webgpu.device_profile import ComputeUnit, DeviceProfile, Limits, MatrixShape
 from anygpu.providers.webgpu.families import H100
 
 
@@ -51,6 +51,9 @@ class Panels(NamedTuple):
     layers: int
 
 
+Operands = Literal["f16", "f32", "split", "i8"]  # of "split" each f32 is two f16, and of "i8" each is a word of four
+
+
 @dataclass(frozen=True)
 class UnitTile:
     """See `matrix_units.wgsl`. A subgroup computes a block."""
@@ -61,12 +64,16 @@ class UnitTile:
     block_rows: int
     block_columns: int
     pages: int = 1
-    pack: int = 8  # the operands in 16 bytes: 4 for units that take f32
-    split: bool = False  # each f32 operand is two f16
+    operands: Operands = "f16"
+    pack: int = 8  # the operands in 16 bytes of workgroup memory
 
     def __str__(self) -> str:
         kind = "split units" if self.split else "units"
         return f"{self.rows}x{self.columns}x{self.depth} {kind} {self.block_rows}x{self.block_columns} p{self.pages}"
+
+    @property
+    def split(self) -> bool:
+        return self.operands == "split"
 
     @property
     def subgroups(self) -> int:
@@ -75,28 +82,35 @@ class UnitTile:
     @property
     def panels(self) -> Panels:
         """The division of workgroup memory that wastes least. In the end each subgroup's results take a panel."""
-        of_a, of_results = self.block_rows * (self.depth // self.pack + 1), 16 * (self.block_columns // 4 + 1)
+        pitch, of_results = self.depth // self.pack + 1, 16 * (self.block_columns // 4 + 1)
         divisions = []
-        for layers in (1, 2):
-            operands = self.rows // self.block_rows + layers * self.columns // self.block_columns
+        for layers in (1,) if self.operands == "i8" else (1, 2):
+            page = self.rows // self.block_rows + layers * self.columns // self.block_columns
             of_b = self.depth // layers * (self.block_columns // self.pack + 1)
-            divisions.append(
-                Panels(max(operands * (self.pages + self.split), self.subgroups), max(of_a, of_b, of_results), layers)
-            )
+            quads = max(self.block_rows * pitch, self.block_columns * pitch if self.operands == "i8" else of_b)
+            number = max(page * (self.pages + self.split), self.subgroups)
+            divisions.append(Panels(number, max(quads, of_results), layers))
         return min(divisions, key=lambda panels: panels.number * panels.quads)
 
     @property
     def shared_quads(self) -> int:
         return self.panels.number * self.panels.quads + self.split * (self.rows + self.columns) // 2
 
+    def shape_on(self, device: DeviceProfile) -> MatrixShape:
+        shape = device.byte_shape if self.operands == "i8" else device.matrix_shape
+        assert shape is not None
+        return shape
+
     def held(self, subgroup: int) -> float:
         """As `Tile.held`."""
-        fetched = (self.rows + self.columns) * self.depth / (subgroup * self.subgroups) / (self.pack // 4)
+        fetched = (self.rows + self.columns) * self.depth / (subgroup * self.subgroups) * 4 / self.pack
         return (self.block_rows * self.block_columns / subgroup + fetched) * (1 + self.split) + 20 * self.split
 
     def fits(self, device: DeviceProfile) -> bool:
-        limits, shape = device.limits, device.matrix_shape
-        if shape is None or self.pack != {"f16": 8, "f32": 4}[shape.operands]:
+        limits, shape = device.limits, device.byte_shape if self.operands == "i8" else device.matrix_shape
+        if shape is None or shape.operands != ("f16" if self.split else self.operands):
+            return False
+        if self.operands == "i8" and self.pack != min(shape.depth // 4, 4):
             return False
         threads = self.subgroups * shape.subgroup
         loads_divide = min(self.rows, self.columns) * self.depth // self.pack % threads == 0
@@ -125,22 +139,31 @@ UNIT_TILES = (
     UnitTile(32, 32, 32, 16, 16),
 )
 SPLIT_TILES = (
-    UnitTile(128, 128, 32, 32, 32, split=True),
-    UnitTile(128, 128, 32, 64, 32, split=True),
-    UnitTile(128, 64, 32, 32, 32, split=True),
-    UnitTile(128, 64, 32, 64, 32, split=True),
-    UnitTile(64, 128, 32, 32, 32, split=True),
-    UnitTile(64, 64, 64, 32, 32, split=True),
-    UnitTile(64, 64, 32, 32, 32, split=True),
-    UnitTile(64, 64, 64, 16, 32, split=True),
-    UnitTile(32, 64, 64, 16, 32, split=True),
-    UnitTile(32, 32, 64, 16, 16, split=True),
-    UnitTile(32, 32, 32, 16, 16, split=True),
+    UnitTile(128, 128, 32, 32, 32, operands="split"),
+    UnitTile(128, 128, 32, 64, 32, operands="split"),
+    UnitTile(128, 64, 32, 32, 32, operands="split"),
+    UnitTile(128, 64, 32, 64, 32, operands="split"),
+    UnitTile(64, 128, 32, 32, 32, operands="split"),
+    UnitTile(64, 64, 64, 32, 32, operands="split"),
+    UnitTile(64, 64, 32, 32, 32, operands="split"),
+    UnitTile(64, 64, 64, 16, 32, operands="split"),
+    UnitTile(32, 64, 64, 16, 32, operands="split"),
+    UnitTile(32, 32, 64, 16, 16, operands="split"),
+    UnitTile(32, 32, 32, 16, 16, operands="split"),
 )
 F32_UNIT_TILES = (
-    UnitTile(64, 64, 16, 32, 32, pack=4),
-    UnitTile(32, 64, 32, 16, 32, pack=4),
-    UnitTile(32, 32, 32, 16, 16, pack=4),
+    UnitTile(64, 64, 16, 32, 32, operands="f32", pack=4),
+    UnitTile(32, 64, 32, 16, 32, operands="f32", pack=4),
+    UnitTile(32, 32, 32, 16, 16, operands="f32", pack=4),
+)
+BYTE_TILES = (
+    UnitTile(128, 128, 32, 32, 64, operands="i8", pack=4),
+    UnitTile(128, 128, 16, 64, 64, operands="i8", pack=4),
+    UnitTile(128, 64, 32, 32, 32, operands="i8", pack=4),
+    UnitTile(64, 64, 32, 32, 32, operands="i8", pack=4),
+    UnitTile(64, 64, 16, 32, 32, operands="i8", pack=4),
+    UnitTile(32, 32, 32, 16, 16, 2, operands="i8", pack=4),
+    UnitTile(32, 32, 8, 16, 16, operands="i8", pack=2),
 )
 PLAIN = Tile(4, 16, 4, 1, 4, pages=0)
 # A software adapter takes seconds to compile a large tile, and runs it no faster.
@@ -187,13 +210,14 @@ def cost(problem: Problem, tile: AnyTile, parts: int, device: DeviceProfile, *, 
     """
     unit, edges = device.unit, 1 / tile.rows + 1 / tile.columns
     if isinstance(tile, UnitTile):
-        assert device.matrix_shape is not None
-        threads = device.matrix_shape.subgroup * tile.subgroups
-        registers = tile.held(device.matrix_shape.subgroup) + 48
+        subgroup = tile.shape_on(device).subgroup
+        threads, registers = subgroup * tile.subgroups, tile.held(subgroup) + 48
         # Operands of f32 are taken to be fetched and multiplied as fast as in a register tile.
-        slowness = H100.unit.matrix_speed / (unit.matrix_speed if tile.pack == 8 else 1)
-        per_product, per_result = 4e-7 * slowness + (6e-5 if tile.pack == 8 else 2.89e-5) * edges, 1.9e-4
+        slowness = H100.unit.matrix_speed / (1 if tile.operands == "f32" else unit.matrix_speed)
+        per_product, per_result = 4e-7 * slowness + (2.89e-5 if tile.operands == "f32" else 6e-5) * edges, 1.9e-4
         step_latency, latency_per_product, start = 0.17, min(1.3e-4 * slowness, 9.4e-4), 1.3
+        if tile.operands == "i8":
+            per_product, latency_per_product = 2 * per_product, 2 * latency_per_product
         if tile.split:
             per_product, per_result, latency_per_product = 3 * per_product, 2 * per_result, 3 * latency_per_product
     else:
@@ -221,9 +245,9 @@ def cost(problem: Problem, tile: AnyTile, parts: int, device: DeviceProfile, *, 
 def lacking(tile: AnyTile, device: DeviceProfile) -> float:
     """How many registers a thread would spill. Mesa's compiler for an M1 takes up to 15 more than are counted here."""
     if isinstance(tile, UnitTile):
-        shape = device.matrix_shape
-        assert shape is not None
-        fragments = (tile.block_rows + shape.columns) * shape.depth / shape.subgroup / (tile.pack // 4)
+        shape = tile.shape_on(device)
+        in_a_register = {"f16": 2, "f32": 1, "i8": 4}[shape.operands]
+        fragments = (tile.block_rows + shape.columns) * shape.depth / shape.subgroup / in_a_register
         needed = tile.held(shape.subgroup) + fragments
     else:
         needed = tile.held + 4 * tile.thread_rows + tile.thread_columns
@@ -250,12 +274,12 @@ def _handicapped(problem: Problem, tile: AnyTile, parts: int, device: DeviceProf
 
 @lru_cache(maxsize=4096)
 def ranked(
-    problem: Problem, device: DeviceProfile, *, on_units: bool, may_split: bool, unpacks: bool, in_halves: bool = False
+    problem: Problem, device: DeviceProfile, *, on_units: Operands | None, may_split: bool, unpacks: bool
 ) -> list[tuple[AnyTile, int]]:
     """Tiles, each with a number of parts that the inner axis is split into, the likeliest to be fast first."""
     tiles: list[AnyTile] = [tile for tile in TILES if tile.fits(device.limits)]
-    tiles += [tile for tile in (*UNIT_TILES, *F32_UNIT_TILES) if on_units and tile.fits(device)]
-    tiles += [tile for tile in SPLIT_TILES if in_halves and tile.fits(device)]
+    for_units = (*UNIT_TILES, *SPLIT_TILES, *F32_UNIT_TILES, *BYTE_TILES)
+    tiles += [tile for tile in for_units if tile.operands == on_units and tile.fits(device)]
     splits = (2, 3, 4, 6, 8, 9, 12, 16) if may_split else ()
     scores = {}
     for tile in tiles:

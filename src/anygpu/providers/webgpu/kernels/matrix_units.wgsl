@@ -37,10 +37,10 @@
 var<workgroup> panels: array<array<vec4<u32>, {{ PANEL_PACKS }}>, {{ PANELS }}>;
 
 {# Where a thread's n-th pack of A goes. #}
-{% macro place_of_a(page, thread, n) -%}
+{% macro place_of_a(page, thread, n, block_rows=BLOCK_ROWS) -%}
 {% set row = "(%s / %du + %du)" % (thread, DEPTH_PACKS, n * THREADS // DEPTH_PACKS) -%}
-panels[{{ page }} + {{ row }} / {{ BLOCK_ROWS }}u]
-  [{{ row }} % {{ BLOCK_ROWS }}u * {{ A_PITCH }}u + {{ thread }} % {{ DEPTH_PACKS }}u]
+panels[{{ page }} + {{ row }} / {{ block_rows }}u]
+  [{{ row }} % {{ block_rows }}u * {{ A_PITCH }}u + {{ thread }} % {{ DEPTH_PACKS }}u]
 {%- endmacro %}
 
 {# Where its pack of B at a depth goes. #}
@@ -64,7 +64,11 @@ panels[{{ page }} + {{ BLOCKS_DOWN }}u + ({{ depth }}) / {{ LAYER_DEPTH }}u * {{
     {% endfor %}
   {% endfor %}
   {% for across in range(FRAGMENTS_ACROSS) %}
-    {% for part in parts %}
+    {% if LOADER == "bytes" %}
+      let b{{ across }} = subgroupMatrixLoad<{{ Right }}, col_major>(
+        &panels[b_panel], {{ across * FRAGMENT_COLUMNS * A_PITCH + depth // PACK }}u, {{ A_PITCH }}u);
+    {% endif %}
+    {% for part in parts if LOADER != "bytes" %}
       let b{{ across }}{{ part }} = subgroupMatrixLoad<{{ Right }}, row_major>(
         &panels[b_panel + {{ loop.index0 * PAGE + depth // LAYER_DEPTH * BLOCKS_ACROSS }}u],
         {{ depth % LAYER_DEPTH * B_PITCH + across * FRAGMENT_COLUMNS // PACK }}u, {{ B_PITCH }}u);
@@ -99,7 +103,8 @@ panels[{{ page }} + {{ BLOCKS_DOWN }}u + ({{ depth }}) / {{ LAYER_DEPTH }}u * {{
 {%- endmacro %}
 
 {% macro from_panel(n) -%}
-bitcast<vec4<f32>>(panels[block][{{ row_of(n) }} * {{ RESULT_PITCH }}u + (({{ n }}) * {{ SUBGROUP }}u + lane) % {{ BLOCK_QUADS }}u])
+bitcast<vec4<{{ "i32" if LOADER == "bytes" else "f32" }}>>(
+  panels[block][{{ row_of(n) }} * {{ RESULT_PITCH }}u + (({{ n }}) * {{ SUBGROUP }}u + lane) % {{ BLOCK_QUADS }}u])
 {%- endmacro %}
 
 {# A turn finishes several quads before it stores any: a residual's loads overlap only if no store lies between them. #}

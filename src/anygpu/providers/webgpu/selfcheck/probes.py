@@ -168,6 +168,7 @@ PROBES = [
     Probe("a product of bytes", ("packed_dot", "tiled_matmul"), "matmul", _bytes),
     Probe("a 16-bit product", ("matrix_units", "tiled_matmul"), "matrix_units", _product(120, 72, 124, FLOAT16)),
     Probe("a product in halves", ("split_operands", "matrix_units", "tiled_matmul"), "units_split", _fine_digits),
+    Probe("bytes on the units", ("matrix_units", "packed_dot", "tiled_matmul"), "units_bytes", _bytes),
     Probe("4-bit weights", ("packed_matvec",), "packed_matvec", _packed),
     Probe("4-bit weights in dots", ("packed_dot", "packed_matvec"), "packed_dots", _packed),
     Probe("4-bit weights on the units", ("matrix_units", "tiled_matmul"), "units_packed", _packed_rows),
