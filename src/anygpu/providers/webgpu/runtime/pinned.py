@@ -66,13 +66,13 @@ class Pinned:
         block = next((block for block in alike if block.lease() is None), None)
         if block is None and len(alike) < _MOST_OF_A_SIZE:
             block = self._new(capacity)
-        return block and (block, block.lent(size))
+        return None if block is None else (block, block.lent(size))
 
     def zeros(self, size: int) -> Array | None:
         """For the caller to fill. The device may still be writing to a free block, if a run was interrupted."""
         capacity = 1 << (size - 1).bit_length()
         block = self._new(capacity) if size >= LEAST_BYTES else None
-        return block and block.lent(size)
+        return None if block is None else block.lent(size)
 
     def holding(self, data: Array) -> tuple[Block, int] | None:
         """The block that these bytes lie in, and where, if the device can copy them from there."""
