@@ -76,7 +76,7 @@ def another_family(request):
 @pytest.fixture(autouse=True, scope="session")
 def self_check():
     """Off in this process: a test must see a faulty kernel, not its plain twin. Gives the functions that do it."""
-    off = {"_examined": lambda device, target, wanted, _: findings.Findings(wanted), "_start_shaders": lambda *_: None}
+    off = {"_examined": lambda device, target, wanted, *_: findings.Findings(wanted), "_start_shaders": lambda *_: None}
     on = {name: getattr(findings, name) for name in off}
     with mock.patch.multiple(findings, **off):
         yield on

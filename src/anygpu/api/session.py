@@ -44,7 +44,7 @@ from anygpu.api.providers import (
 from anygpu.api.source import ModelSource, own_copy
 from anygpu.api.values import OrtValue, data_for, snapshot
 from anygpu.engine.compiled_model import CompiledModel, Settings
-from anygpu.engine.definition import Definition
+from anygpu.engine.definition import Definition, start_hashing_source
 from anygpu.engine.program import Program
 from anygpu.engine.values import map_leaves
 from anygpu.errors import AnyGpuError, Fail, InvalidArgument
@@ -448,6 +448,8 @@ def defined(source: str | bytes, options: SessionOptions) -> Definition:
     store = None if is_switched_on(options, NO_CACHE_ENTRY) else Store.of_user()
     maps = None if config_entry(options, MAP_DATA_ENTRY) is None else is_switched_on(options, MAP_DATA_ENTRY)
     folder = config_entry(options, DATA_FOLDER_ENTRY)
+    if store is not None and store.most_bytes:
+        start_hashing_source()
     contents = Contents(Path(source) if isinstance(source, str) else source, folder, maps)
     contents.supply(*options.supplied)
     return Definition(contents, store if store and store.most_bytes else None)

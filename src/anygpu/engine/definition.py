@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import copy
 import hashlib
+import io
 import json
+import os
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -19,22 +21,37 @@ from anygpu.frontend.model import Interface, Model
 from anygpu.graph.dtypes import Array
 from anygpu.graph.weights import Weight, digest
 from anygpu.store import Store
-from anygpu.threads import locked, new_lock, yielding_often
+from anygpu.threads import Workers, locked, new_lock, yielding_often
 
 if TYPE_CHECKING:
     from anygpu.frontend.host import Host, Traceable, Value
 
+_hasher = Workers("anygpu-source", 1)
+_hashing = new_lock()
+
+
+def source_digest() -> str:
+    return locked(_hashing, _source_digest)
+
 
 @cache
-def source_digest() -> str:
+def _source_digest() -> str:
     """Of anygpu's own code: an edited checkout must not meet what it compiled before.
 
     A frozen application has no source files, so the version counts too.
     """
-    root, checksum = Path(__file__).parents[1], hashlib.sha256(sys.modules["anygpu"].__version__.encode())
-    for path in sorted(path for path in root.rglob("*") if path.suffix in (".py", ".wgsl")):
-        checksum.update(path.relative_to(root).as_posix().encode() + path.read_bytes())
+    checksum = hashlib.sha256(sys.modules["anygpu"].__version__.encode())
+    for folder, folders, files in os.walk(Path(__file__).parents[1]):
+        folders[:] = sorted(name for name in folders if name != "__pycache__")
+        for name in sorted(name for name in files if name.endswith((".py", ".wgsl"))):
+            with io.FileIO(f"{folder}/{name}") as file:  # half the system calls of a buffered one
+                checksum.update(name.encode() + file.readall())
     return checksum.hexdigest()
+
+
+def start_hashing_source() -> None:
+    """Beside the reading of a model: both mostly wait for the system."""
+    _hasher.submit(source_digest)
 
 
 def cache_name(kind: str, *parts: Any) -> str:

@@ -37,9 +37,9 @@ def examined(self_check, monkeypatch):
     """The self-check is on, and knows nothing yet. Gives the names of the probes that run."""
     names, examine = [], examination.examine
 
-    def noting(device, target, probes, failed=()):
+    def noting(device, target, probes, *others):
         names.extend(probe.name for probe in probes)
-        return examine(device, target, probes, failed)
+        return examine(device, target, probes, *others)
 
     for name, function in self_check.items():
         monkeypatch.setattr(findings, name, function)
@@ -123,6 +123,13 @@ def test_the_probes_shaders_start_while_the_plan_is_written(monkeypatch):
     open_session(SOFTMAX[0], WEBGPU).compiled_model.provider.device._pipelines.clear()
     run_rightly(*SOFTMAX)
     assert started == [0]
+
+
+def test_each_probe_is_compiled_once(monkeypatch, examined):
+    compile_graph, graphs = examination.compile_graph, []
+    monkeypatch.setattr(examination, "compile_graph", lambda *given: graphs.append(given[0]) or compile_graph(*given))
+    run_rightly(*SOFTMAX)
+    assert len(graphs) == len(examined) > 0
 
 
 def test_a_stored_program_is_checked_on_another_driver(cache, plant, examined):

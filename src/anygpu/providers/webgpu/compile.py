@@ -59,27 +59,34 @@ def refusal(tensor: Tensor) -> str | None:
 
 
 def compile_graph(
-    graph: Graph, target: Target, symbols: list[int], on_shader: Callable[[Shader, Set[str]], object] = lambda *_: None
+    graph: Graph,
+    target: Target,
+    symbols: list[int],
+    on_shader: Callable[[Shader, Set[str]], object] = lambda *_: None,
+    on_weights: Callable[[list[Weight]], object] = lambda _: None,
 ) -> Plan:
     """The symbols' values only guide choices of speed, unless the plan's guards say otherwise.
 
     `on_shader` gets each shader as soon as it is written, and the fast paths so far, so that a driver can compile
-    meanwhile.
+    meanwhile. `on_weights` gets the weights before that, so that they can be uploaded meanwhile.
     """
     # Fusion counts one binding for each buffer. Where a dispatch turns out to take more, it must be given fewer.
     most = target.limits.storage_buffers
     for allowed in (most, most // 2 + 1):
         with suppress(DoesNotFit):
-            return _compile(graph, Assembly(target, render, on_shader), symbols, allowed)
-    return _compile(graph, Assembly(target, render, on_shader), symbols, _FEWEST_BINDINGS)
+            return _compile(graph, Assembly(target, render, on_shader), symbols, allowed, on_weights)
+    return _compile(graph, Assembly(target, render, on_shader), symbols, _FEWEST_BINDINGS, on_weights)
 
 
-def _compile(graph: Graph, assembly: Assembly, symbols: list[int], bindings: int) -> Plan:
+def _compile(
+    graph: Graph, assembly: Assembly, symbols: list[int], bindings: int, on_weights: Callable[[list[Weight]], object]
+) -> Plan:
     target = assembly.target.with_device(limits=replace(assembly.target.limits, storage_buffers=bindings))
     with graph.symbols.assuming(symbols) as assumptions:
         graph = lower(graph, target)
         groups = fuse(graph, target)
         assembly.unrounded = stored_unrounded(graph, {group.root for group in groups})
+        on_weights([weight for tensor in graph.nodes if (weight := _stored_weight(tensor, assembly))])
         for group in groups:
             _build(assembly, group)
         outputs = [_in_numpy_layout(assembly, tensor) for tensor in graph.outputs]
@@ -154,9 +161,9 @@ def _link(assembly: Assembly, outputs: list[Storage], assumptions: Assumptions, 
     for tensor, storage in assembly.storages.items():
         if isinstance(tensor.op, Input):
             add([storage], Buffer("input", tensor.op.slot, writer.add(storage.bytes)))
-        elif isinstance(tensor.op, Constant) and tensor.op.weight.size > 1:
+        elif weight := _stored_weight(tensor, assembly):
             add([storage], Buffer("weight", len(weights), writer.add(storage.bytes)))
-            weights.append(_unshaped(tensor.op.carried if tensor in assembly.unrounded else tensor.op.weight))
+            weights.append(weight)
     if assembly.status is not None:
         add([assembly.status], Buffer("status", 0, writer.add(4)))
     scratch, sizes = assign_scratch(launches, numbers)
@@ -193,6 +200,12 @@ def _link(assembly: Assembly, outputs: list[Storage], assumptions: Assumptions, 
         list(assembly.checks),
         sorted(assembly.fast_paths),
     )
+
+
+def _stored_weight(tensor: Tensor, assembly: Assembly) -> Weight | None:
+    if not isinstance(tensor.op, Constant) or tensor.op.weight.size <= 1:
+        return None
+    return _unshaped(tensor.op.carried if tensor in assembly.unrounded else tensor.op.weight)
 
 
 def _unshaped(weight: Weight) -> Weight:

@@ -30,6 +30,7 @@ from anygpu.threads import Task, locked, members, new_lock
 if TYPE_CHECKING:
     from anygpu.graph.graph import Graph
     from anygpu.graph.tensor import Tensor
+    from anygpu.graph.weights import Weight
 
 
 class WebGpuCompiler(Compiler):
@@ -57,12 +58,15 @@ class WebGpuCompiler(Compiler):
     def compile(self, graph: Graph, symbols: list[int]) -> Plan:
         from anygpu.providers.webgpu.compile import compile_graph
 
-        plan = compile_graph(graph, self.target, symbols, self._on_shader)
+        plan = compile_graph(graph, self.target, symbols, self._on_shader, self._on_weights)
         self.plans_compiled += 1
         return plan
 
     def _on_shader(self, shader: Shader, fast_paths: Set[str]) -> None:
         """Told of each shader as soon as it is written."""
+
+    def _on_weights(self, weights: list[Weight]) -> None:
+        """Told of a plan's weights before its shaders are written."""
 
 
 class WebGpuProvider(WebGpuCompiler, Provider):
@@ -135,6 +139,9 @@ class WebGpuProvider(WebGpuCompiler, Provider):
     def _on_shader(self, shader: Shader, fast_paths: Set[str]) -> None:
         self.device.start_pipeline(shader)
         self._record.expect(self.device, self.target, fast_paths)
+
+    def _on_weights(self, weights: list[Weight]) -> None:
+        self.memory.expect(weights)
 
     def _vet(self, plan: Plan, check: Task[None] | None) -> None:
         if check is not None:

@@ -107,13 +107,13 @@ class Binding(ABC):
         """Whether it can make a buffer of the host's memory."""
         return _PINNING_FEATURE in device.features
 
-    def start_pipeline(self, device: Any, source: str, layout: Any) -> Task[Any]:
-        """Start compiling a shader beside the others."""
+    def start_pipeline(self, device: Any, source: str, layout: Callable[[], Any]) -> Task[Any]:
+        """Start compiling a shader beside the others. Even making its layout may have to wait for the driver."""
         return self._compilers.submit(self._pipeline, device, source, layout)
 
-    def _pipeline(self, device: Any, source: str, layout: Any) -> Any:
+    def _pipeline(self, device: Any, source: str, layout: Callable[[], Any]) -> Any:
         stage = {"module": self._shader_module(device, source), "entry_point": "main"}
-        return device.create_compute_pipeline(layout=layout, compute=stage)
+        return device.create_compute_pipeline(layout=layout(), compute=stage)
 
     @abstractmethod
     def _shader_module(self, device: Any, source: str) -> Any: ...
@@ -217,7 +217,7 @@ class Dawn(Binding):
             for config in self.extras.get_adapter_properties(adapter).get("subgroup_matrix_configs", [])
         ]
 
-    def _pipeline(self, device: Any, source: str, layout: Any) -> Any:
+    def _pipeline(self, device: Any, source: str, layout: Callable[[], Any]) -> Any:
         """The binding raises an error on whichever thread asks first. Dawn's scopes keep it with this shader."""
         ffi, lib, handle = self.ffi, self.lib, device._internal  # noqa: SLF001
         kinds, messages = (lib.WGPUErrorFilter_Validation, lib.WGPUErrorFilter_Internal), list[str]()

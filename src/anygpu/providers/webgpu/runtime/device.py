@@ -253,8 +253,9 @@ class Device:
 
     def _start_pipeline(self, shader: Shader) -> Task[Any]:
         if (task := self._pipelines.get(shader.source)) is None or task.cancelled:
-            layout = self._layout(tuple(shader.bindings))[1]
-            task = self._pipelines[shader.source] = self.binding.start_pipeline(self.native, shader.source, layout)
+            task = self._pipelines[shader.source] = self.binding.start_pipeline(
+                self.native, shader.source, lambda: self._layout(tuple(shader.bindings))[1]
+            )
             self.shaders_compiled += 1
             if len(self._pipelines) > _KEPT_PIPELINES:
                 self._pipelines.popitem(last=False)
@@ -278,9 +279,7 @@ class Device:
             raise
 
     def _layout(self, accesses: tuple[Access, ...]) -> tuple[Any, Any]:
-        if accesses not in self._layouts:
-            self._layouts[accesses] = self.exclusively(self._new_layout, accesses)
-        return self._layouts[accesses]
+        return self._layouts.get(accesses) or self._layouts.setdefault(accesses, self._new_layout(accesses))
 
     def _new_layout(self, accesses: tuple[Access, ...]) -> tuple[Any, Any]:
         compute = self.binding.module.ShaderStage.COMPUTE

@@ -21,7 +21,7 @@ from anygpu.providers.webgpu.runtime.copying import THREADS, as_bytes
 from anygpu.providers.webgpu.runtime.device import COPY_DST, COPY_SRC, STORAGE, Buffer, Device
 from anygpu.providers.webgpu.runtime.transfer import transfers_of, words
 from anygpu.providers.webgpu.runtime.verdicts import Verdict, ledger_of
-from anygpu.threads import Workers
+from anygpu.threads import Task, Workers
 
 _USAGE = STORAGE | COPY_SRC | COPY_DST
 # Buffers of dropped results wait for the next run, whose bind groups then already exist. Up to this many bytes.
@@ -100,6 +100,8 @@ class Memory:
         self._pool: dict[Hashable, Buffers] = {}
         self._spare: dict[tuple[int, int], list[Buffers]] = {}
         self._spare_bytes = 0
+        self._uploader = Workers("anygpu-upload", 1)
+        self._expected: list[Task[list[Buffers]]] = []  # they keep their weights alive until a plan does
 
     def allocate(self, size: int, wanted: int = 0) -> Buffers:
         """At least `size` bytes, and `wanted` if a binding holds that."""
@@ -112,10 +114,26 @@ class Memory:
 
     def release(self) -> None:
         """Give up all that a run can make again."""
-        self._pool, self._spare, self._spare_bytes = {}, {}, 0
+        self._pool, self._spare, self._spare_bytes, self._expected = {}, {}, 0, []
 
-    def weights(self, weights: Iterable[Weight]) -> list[Buffers]:
-        weights = list(weights)
+    def expect(self, weights: Sequence[Weight]) -> None:
+        """Upload on another thread what `weights` will soon be asked for. That then reports any failure."""
+
+        def upload() -> list[Buffers]:
+            with suppress(Exception):
+                return self._all_uploaded(weights)
+            return []
+
+        if any(weight.key not in self._weights for weight in weights):
+            self._expected.append(self._uploader.submit(upload))
+
+    def weights(self, weights: Sequence[Weight]) -> list[Buffers]:
+        expected, self._expected = self._expected, []
+        for task in expected:
+            task.wait()
+        return self._all_uploaded(weights)
+
+    def _all_uploaded(self, weights: Sequence[Weight]) -> list[Buffers]:
         found = {weight: buffer for weight in weights if (buffer := self._weights.get(weight.key)) is not None}
         missing = [weight for weight in dict.fromkeys(weights) if weight not in found]
         self._device.check_room(sum(weight.nbytes for weight in missing))

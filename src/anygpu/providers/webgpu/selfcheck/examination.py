@@ -51,24 +51,29 @@ class _Eager(Target):
         return candidates[min(candidates, key=is_plainer)]
 
 
-def compiled_cases(device: Device, target: Target, probes: Sequence[Probe], failed: Collection[str]) -> list[_Case]:
+def compiled_cases(
+    device: Device, target: Target, probes: Sequence[Probe], failed: Collection[str], ready: Collection[Case] = ()
+) -> list[Case]:
     """The driver works on all their shaders together. It gets the last probes' first, since those are the longest."""
-    own = device.profile.limits
+    own, off = device.profile.limits, target.disabled.union(failed)
+    known = {case.probe.name: case for case in ready if case.device is device and case.off == off}
     limits = replace(target.limits, binding_bytes=own.binding_bytes, buffer_bytes=own.buffer_bytes)
     # With one compute unit, small tensors get the kernels of large ones.
     eager = _Eager(replace(target.device, limits=limits, compute_units=1, failed=frozenset()))
-    return [_Case(probe, device, eager, target.disabled.union(failed)) for probe in reversed(probes)][::-1]
+    return [known.get(probe.name) or Case(probe, device, eager, off) for probe in reversed(probes)][::-1]
 
 
-def examine(device: Device, target: Target, probes: Sequence[Probe], failed: Collection[str] = ()) -> Outcomes:
-    """`target` gives the device's profile and the paths that the user has turned off."""
+def examine(
+    device: Device, target: Target, probes: Sequence[Probe], failed: Collection[str] = (), ready: Collection[Case] = ()
+) -> Outcomes:
+    """`target` gives the device's profile and the paths that the user has turned off. `ready` were compiled ahead."""
     outcomes = Outcomes()
-    for case in compiled_cases(device, target, probes, failed):
+    for case in compiled_cases(device, target, probes, failed, ready):
         outcomes.verdicts[case.probe.name] = _verdict(case, outcomes)
     return outcomes
 
 
-def _verdict(case: _Case, outcomes: Outcomes) -> str:
+def _verdict(case: Case, outcomes: Outcomes) -> str:
     probe, on = case.probe, [path for path in case.paths if path not in outcomes.failed]
     if probe.kernel is not None and probe.covers not in case.plan(on).fast_paths:
         return "not used"
@@ -82,11 +87,12 @@ def _verdict(case: _Case, outcomes: Outcomes) -> str:
     return f"FAILED, also with no fast path: {fault}"
 
 
-class _Case:
+class Case:
     def __init__(self, probe: Probe, device: Device, target: Target, off: Collection[str]) -> None:
         self.probe = probe
         self.paths = [path for path in dict.fromkeys((*probe.paths, *_OF_GENERATED_CODE)) if path not in off]
-        self._device = device
+        self.device = device
+        self.off = off
         self._target = target
         self._feeds = Feeds()
         with building(Scope()):
@@ -98,13 +104,13 @@ class _Case:
         if (on := frozenset(paths)) not in self._plans:
             target = replace(self._target, disabled=frozenset(FAST_PATHS) - on)
             self._plans[on] = compile_graph(
-                self._graph, target, [], lambda shader, _: self._device.start_pipeline(shader)
+                self._graph, target, [], lambda shader, _: self.device.start_pipeline(shader)
             )
         return self._plans[on]
 
     def fault(self, paths: Collection[str]) -> str | None:
         """With only these fast paths. A shader that the driver refuses is one too."""
-        device, limits, cpu = self._device, self._target.limits, CpuProvider()
+        device, limits, cpu = self.device, self._target.limits, CpuProvider()
         graph = self._graph.expand(lambda tensor: cpu.refusal(tensor) is None)
         (expected,) = cpu.load(None, lambda: graph, None).run([], self._feeds.arrays, [False])
         try:

@@ -7,12 +7,16 @@ import os
 import sys
 from collections.abc import Collection, Mapping, Set
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from anygpu.graph.weights import digest
 from anygpu.providers.webgpu.runtime.device import Device
 from anygpu.providers.webgpu.target import Target
 from anygpu.store import Store
 from anygpu.threads import Task, Workers
+
+if TYPE_CHECKING:
+    from anygpu.providers.webgpu.selfcheck.examination import Case
 
 _REPORT = "Please report this, with the output of `anygpu devices --check`."
 
@@ -55,6 +59,7 @@ class Record:
         self._store = store
         self._stored = self._read()
         self._expected: set[str] = set()
+        self._ready: list[Case] = []  # compiled for what is expected
         _known[self._name] = self.findings | self._stored
 
     @property
@@ -65,7 +70,8 @@ class Record:
         """While a plan is written: a driver needs as long for a probe's shaders as for the plan's own."""
         if new := wanted - self._expected - self.findings.checked:
             self._expected |= new
-            _examiner.submit(_start_shaders, device, target, new, self.findings.failed)
+            # Two threads that compile at once only take Python's lock from each other, and both parse each template.
+            _examiner.submit(_start_shaders, device, target, new, self.findings.failed, self._ready).wait()
 
     def start(self, device: Device, target: Target, wanted: Collection[str]) -> Task[None] | None:
         """On another thread, beside the upload of the weights. None if nothing is left to do."""
@@ -82,7 +88,8 @@ class Record:
     def _complete(self, device: Device, target: Target, wanted: Collection[str]) -> None:
         findings = self.findings
         if missing := frozenset(wanted) - findings.checked:
-            findings |= _examined(device, target, missing, findings.failed)
+            findings |= _examined(device, target, missing, findings.failed, self._ready)
+            self._ready[:] = [case for case in self._ready if case.probe.covers not in missing]
         self.replace(findings | self._read())  # another process may have added to the file
 
     def _read(self) -> Findings:
@@ -92,16 +99,20 @@ class Record:
         return Findings(frozenset(checked), failed, unsound)
 
 
-def _start_shaders(device: Device, target: Target, wanted: Set[str], failed: Collection[str]) -> None:
+def _start_shaders(
+    device: Device, target: Target, wanted: Set[str], failed: Collection[str], ready: list[Case]
+) -> None:
     from anygpu.providers.webgpu.selfcheck.examination import compiled_cases  # the compiler
     from anygpu.providers.webgpu.selfcheck.probes import probes_of
 
-    compiled_cases(device, target, probes_of(wanted), failed)
+    ready += compiled_cases(device, target, probes_of(wanted), failed)
 
 
-def _examined(device: Device, target: Target, wanted: frozenset[str], failed: Collection[str]) -> Findings:
+def _examined(
+    device: Device, target: Target, wanted: frozenset[str], failed: Collection[str], ready: list[Case]
+) -> Findings:
     from anygpu.providers.webgpu.selfcheck.examination import examine
     from anygpu.providers.webgpu.selfcheck.probes import probes_of
 
-    outcomes = examine(device, target, probes_of(wanted), failed)
+    outcomes = examine(device, target, probes_of(wanted), failed, ready)
     return Findings(wanted, outcomes.failed, outcomes.unsound)
