@@ -25,7 +25,7 @@ _OF_PYODIDE = {
 }
 # Tests, headers, type stubs, native extensions, and what only runs on a desktop.
 _UNUSED = re.compile(
-    r"/tests/|^numpy/(f2py|testing|_pyinstaller)/|^onnx/(backend|test)/|^anygpu/(cli|standin)/|__pycache__"
+    r"/tests/|^numpy/(f2py|testing|_pyinstaller)/|^onnx/(backend|test)/|^anygpu/(cli|standin)/|__pycache__|/precompiled/"
     r"|\.(pyi|pxd|h|c|cc|a|proto|proto3)$|linux-gnu\.so$"
 )
 

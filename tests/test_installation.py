@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import venv
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +27,10 @@ def call(*command, cwd=None):
 
 def wheel(folder):
     call(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, ROOT)
-    return next(folder.glob("anygpu-*.whl"))
+    with zipfile.ZipFile(path := next(folder.glob("anygpu-*.whl"))) as archive:
+        names = [name for name in archive.namelist() if "/kernels/" in name]
+    assert sum("/precompiled/" in name for name in names) == sum(name.endswith(".wgsl") for name in names) > 0
+    return path
 
 
 def git_url(folder):

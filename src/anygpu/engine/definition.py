@@ -42,7 +42,7 @@ def _source_digest() -> str:
     """
     checksum = hashlib.sha256(sys.modules["anygpu"].__version__.encode())
     for folder, folders, files in os.walk(Path(__file__).parents[1]):
-        folders[:] = sorted(name for name in folders if name != "__pycache__")
+        folders[:] = sorted(name for name in folders if name not in ("__pycache__", "precompiled"))
         for name in sorted(name for name in files if name.endswith((".py", ".wgsl"))):
             with io.FileIO(f"{folder}/{name}") as file:  # half the system calls of a buffered one
                 checksum.update(name.encode() + file.readall())
