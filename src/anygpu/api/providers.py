@@ -13,6 +13,7 @@ from anygpu.errors import AnyGpuError, EPFail, Fail, InvalidArgument
 from anygpu.providers import webgpu, webnn
 from anygpu.providers.base import Provider, check_option_names
 from anygpu.providers.cpu import CpuProvider
+from anygpu.threads import Task
 
 Options: TypeAlias = Mapping[str, Any]
 ProviderChoice: TypeAlias = str | tuple[str, Options]
@@ -113,11 +114,12 @@ def _own(requested: Mapping[str, Options]) -> dict[str, Options]:
     return {name: requested.get(name, {}) for name in names if name in _OPENERS} or {WEBGPU: {}}
 
 
-def open_ahead(requested: Mapping[str, Options], *, cached: bool) -> None:
+def open_ahead(requested: Mapping[str, Options], *, cached: bool) -> Task[None] | None:
     """Let a GPU's driver start while the model is read. Opening the providers then reports any fault."""
     if (options := _own(requested).get(WEBGPU)) is not None and not any(map(gpu_number, requested, requested.values())):
         with suppress(AnyGpuError):
-            webgpu.open_ahead(options, hardware_only=WEBGPU not in requested, cached=cached)
+            return webgpu.open_ahead(options, hardware_only=WEBGPU not in requested, cached=cached)
+    return None
 
 
 def open_providers(

@@ -35,7 +35,7 @@ class Folder:
         require(context <= limit, f"a context of {context} is more than the {limit} that {layout.config} allows")
         layout.files.path(TOKENIZER)  # before a long download
         self.template = Template(layout.files)
-        reading = _reader.submit(Tokenizer, layout.files)
+        reading = _reader.submit(opener.beside_driver, Tokenizer, layout.files)
 
         definition = opener.read(layout.files, layout.decoder)
         self.ports = ports = ports_of(definition.interface, layout)

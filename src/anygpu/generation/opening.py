@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from typing import Any, TypeVar
 
 from anygpu.api.options import (
     NO_CACHE_ENTRY,
@@ -23,6 +24,8 @@ from anygpu.errors import AnyGpuError, located
 from anygpu.generation.files import Files
 from anygpu.providers.base import Provider
 
+T = TypeVar("T")
+
 
 class Opener:
     def __init__(
@@ -36,7 +39,13 @@ class Opener:
         self._disabled = disabled_rewrites(options, None)
         self._cached = not is_switched_on(options, NO_CACHE_ENTRY)
         self._is_first = True
-        open_ahead(self._requested, cached=self._cached)
+        self._importing = open_ahead(self._requested, cached=self._cached)
+
+    def beside_driver(self, function: Callable[..., T], *arguments: Any) -> T:
+        """For a long call that holds Python's lock, which would keep the driver from starting if it came first."""
+        if self._importing is not None:
+            self._importing.wait()
+        return function(*arguments)
 
     def is_on_gpu(self) -> bool:
         return not self._first[0][0].is_host

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from anygpu.errors import EPFail
 from anygpu.providers.base import Provider
-from anygpu.threads import Workers
+from anygpu.threads import Task, Workers
 
 if TYPE_CHECKING:
     from anygpu.providers.webgpu.runtime.adapters import Adapter
@@ -26,9 +26,14 @@ def list_adapters(binding: str | None = None, *, cached: bool = True) -> list[Ad
     return adapters.list_adapters(binding, cached=cached)
 
 
-def open_ahead(given: Mapping[str, Any], *, hardware_only: bool, cached: bool) -> None:
-    """Start the driver, which takes tenths of a second, on another thread. `open_provider` reports what goes wrong."""
+def open_ahead(given: Mapping[str, Any], *, hardware_only: bool, cached: bool) -> Task[None]:
+    """Start the driver, which takes tenths of a second, on another thread. `open_provider` reports what goes wrong.
+
+    Once the task is done, what remains hardly needs Python's lock.
+    """
+    importing = _opener.submit(_import_binding, given, cached)
     _opener.submit(_device, given, hardware_only, cached)
+    return importing
 
 
 def open_provider(given: Mapping[str, Any], *, hardware_only: bool = False, cached: bool = True) -> Provider:
@@ -46,6 +51,13 @@ def open_provider(given: Mapping[str, Any], *, hardware_only: bool = False, cach
     if target.uses("tuning"):
         target = replace(target, tuned=tuning.load(device.adapter))
     return WebGpuProvider(device, target, options.forced_to_cpu)
+
+
+def _import_binding(given: Mapping[str, Any], cached: bool) -> None:
+    from anygpu.providers.webgpu.options import Options
+    from anygpu.providers.webgpu.runtime import adapters, device  # noqa: F401
+
+    adapters.import_binding(Options.parse(given).binding, cached=cached)
 
 
 def _device(given: Mapping[str, Any], hardware_only: bool, cached: bool = True) -> tuple[Device, str]:

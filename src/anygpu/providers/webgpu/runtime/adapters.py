@@ -107,6 +107,12 @@ def renewed(adapter: Adapter) -> Adapter:
     return found[0]
 
 
+def import_binding(binding: str | None, *, cached: bool) -> None:
+    """The first that `list_adapters` asks."""
+    with _listing:
+        bindings.load(binding or bindings.installed()[0], cached=cached)
+
+
 def list_adapters(binding: str | None = None, *, cached: bool = True) -> list[Adapter]:
     """Those of the named binding, or else of the preferred one among those that find a GPU, or anything at all."""
     first: list[Adapter] = []
