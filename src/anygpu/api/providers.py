@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from anygpu.api.arguments import items, suggestion, text, wrong
 from anygpu.errors import AnyGpuError, EPFail, Fail, InvalidArgument
 from anygpu.providers import webgpu, webnn
-from anygpu.providers.base import Provider, check_option_names
+from anygpu.providers.base import Provider
 from anygpu.providers.cpu import CpuProvider
 from anygpu.threads import Task
 
@@ -31,15 +31,10 @@ _OTHER_GPUS = {
 }
 
 
-def _open_cpu(options: Options) -> Provider:
-    check_option_names(CPU, options, ["arena_extend_strategy"])  # onnxruntime's; NumPy has no arena
-    return CpuProvider()
-
-
 _OPENERS: dict[str, Callable[[Options], Provider]] = {
     WEBGPU: webgpu.open_provider,
     webnn.NAME: webnn.open_provider,
-    CPU: _open_cpu,
+    CPU: CpuProvider,
 }
 
 
@@ -123,12 +118,20 @@ def open_ahead(requested: Mapping[str, Options], *, cached: bool) -> Task[None] 
 
 
 def open_providers(
-    requested: Mapping[str, Options], *, cpu_fallback: bool, disabled_rewrites: frozenset[str], cached: bool
+    requested: Mapping[str, Options],
+    *,
+    cpu_fallback: bool,
+    disabled_rewrites: frozenset[str],
+    cached: bool,
+    threads: int = 0,
 ) -> tuple[list[Provider], Provider]:
     """In order of preference, and the host, which may be among them. Any departure from the request is one warning."""
     if CPU in requested and not cpu_fallback:
         raise InvalidArgument(f"{CPU} is among the providers, but session.disable_cpu_ep_fallback is set")
-    openers = _OPENERS | {WEBGPU: partial(webgpu.open_provider, cached=cached)}
+    openers: dict[str, Callable[[Options], Provider]] = _OPENERS | {
+        WEBGPU: partial(webgpu.open_provider, cached=cached),
+        CPU: partial(CpuProvider, threads=threads),
+    }
     others = " or ".join(name for name in requested if name in _OTHER_GPUS)
     providers, remarks, own = [], [], _own(requested)
     for name, options in own.items():
@@ -151,7 +154,7 @@ def open_providers(
             remarks.append(f"anygpu skips the provider {name!r}, which it does not have{suggestion(name, _OPENERS)}")
     if remarks:
         warnings.warn("; ".join(remarks), RuntimeWarning, stacklevel=5)
-    host = next((provider for provider in providers if isinstance(provider, CpuProvider)), CpuProvider())
+    host = next((provider for provider in providers if isinstance(provider, CpuProvider)), CpuProvider(threads=threads))
     if cpu_fallback and host not in providers:
         providers.append(host)
     for provider in providers:

@@ -377,6 +377,7 @@ class InferenceSession:
             requested,
             cpu_fallback=not is_switched_on(options, NO_CPU_FALLBACK_ENTRY),
             disabled_rewrites=self._disabled_rewrites,
+            threads=int(options.intra_op_num_threads or 0),
             cached=not is_switched_on(options, NO_CACHE_ENTRY),
         )
         settings = Settings(

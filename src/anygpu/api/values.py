@@ -203,6 +203,8 @@ def snapshot(value: OrtValue) -> OrtValue:
     """A value that keeps the present contents."""
     if isinstance(data := value.contents, DeviceArray):
         data.is_shared = True
+    elif value.on_device:
+        data.flags.writeable = False  # the CPU provider's mark of that
     return OrtValue(data if value.on_device else deepcopy(data), value.on_device)
 
 

@@ -74,7 +74,11 @@ class Opener:
     def _providers(self) -> tuple[list[Provider], Provider]:
         fallback = not is_switched_on(self._options, NO_CPU_FALLBACK_ENTRY)
         return open_providers(
-            self._requested, cpu_fallback=fallback, disabled_rewrites=self._disabled, cached=self._cached
+            self._requested,
+            cpu_fallback=fallback,
+            disabled_rewrites=self._disabled,
+            cached=self._cached,
+            threads=int(self._options.intra_op_num_threads or 0),
         )
 
 

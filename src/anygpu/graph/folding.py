@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import TYPE_CHECKING, Any
 
@@ -31,13 +31,17 @@ _LARGEST_MAGNITUDE = 2.0**160
 _SYMBOLIC_TYPES = (INT64, INT32, FLOAT32, BOOL)
 
 
-def compute(op: Primitive, inputs: list[Array], dtype: DType) -> Array:
+def compute(op: Primitive, inputs: Sequence[Array], dtype: DType) -> Array:
+    with np.errstate(all="ignore"):
+        return evaluated(op, inputs, dtype)
+
+
+def evaluated(op: Primitive, inputs: Sequence[Array], dtype: DType) -> Array:
     """A node of type `dtype`. A 16-bit float may come in as float32, and goes out so unless it is only moved."""
     if is_half(dtype) and any(x.dtype == FLOAT32 for x in inputs):
         inputs = [widen(x) for x in inputs]
-    with np.errstate(all="ignore"):
-        result = np.asarray(op.evaluate(*inputs))
-        return result if result.dtype == dtype else result.astype(carrier(dtype), copy=False)
+    result = np.asarray(op.evaluate(*inputs))
+    return result if result.dtype == dtype else result.astype(carrier(dtype), copy=False)
 
 
 def fold(tensor: Tensor) -> Primitive | Tensor | None:

@@ -111,7 +111,12 @@ class Append(Primitive):
 
     def evaluate(self, *inputs: Array) -> Array:
         past, rows, starts = inputs
-        cache = np.pad(past, [(0, 0), (0, 0), (0, current(self.length) - past.shape[2]), (0, 0)])
+        cache = np.empty((*past.shape[:2], current(self.length), past.shape[3]), past.dtype)
+        cache[:, :, : past.shape[2]], cache[:, :, past.shape[2] :] = past, 0
+        return self.write(cache, rows, starts)
+
+    @staticmethod
+    def write(cache: Array, rows: Array, starts: Array) -> Array:
         for entry, start in enumerate(starts):
             room = cache[entry, :, start : start + rows.shape[2]]
             room[...] = rows[entry, :, : room.shape[1]]

@@ -17,26 +17,41 @@ if TYPE_CHECKING:
     from anygpu.graph.tensor import Tensor
 
 
-def _erfc_of_magnitude(x: Array) -> Array:
-    """Abramowitz and Stegun 7.1.26, within 1.5e-7. NumPy has no erf, and `math.erf` is slow on arrays."""
-    t = 1 / (1 + 0.3275911 * np.abs(x))
-    series = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))))
-    return np.asarray(series * np.exp(-x * x))
+# erf(x) is tanh(x p(x²)) within 1e-7 of its size, for this minimax polynomial p. NumPy has no erf of its own.
+_ERF_TERMS = (1.3979651e-7, -5.62972435e-6, 8.73811964e-5, -6.19049004e-4, -1.92751705e-4, 0.102769492, 1.12837922)
+# The same for x (1 + erf(x / √2)) / 2, as x / (1 + exp(x q(x²))), in which nothing cancels.
+_GELU_TERMS = tuple(-math.sqrt(2) * term / 2**power for term, power in zip(_ERF_TERMS, range(6, -1, -1)))
 
 
-def _erf(x: Array) -> Array:
-    if x.dtype != FLOAT32:
-        return np.asarray(np.vectorize(math.erf, otypes=[np.float64])(x))
+def _odd_polynomial(x: Array, terms: tuple[float, ...]) -> Any:
     square = x * x
-    near_zero = x * (1.1283791671 + square * (-0.3761263890 + square * (0.1128379167 - square * 0.0268661706)))
-    return np.asarray(np.where(square < 0.0625, near_zero, np.copysign(1 - _erfc_of_magnitude(x), x)))
+    total = square * terms[0]
+    for term in terms[1:-1]:
+        total += term
+        total *= square
+    total += terms[-1]
+    total *= x
+    return total
 
 
-def _gelu(x: Array) -> Array:
+def erf(x: Array, out: Array | None = None) -> Any:
     if x.dtype != FLOAT32:
-        return np.asarray(0.5 * x * (1 + _erf(x * math.sqrt(0.5))))
-    tail = 0.5 * _erfc_of_magnitude(x * math.sqrt(0.5))
-    return np.asarray(x * np.where(x < 0, tail, 1 - tail))
+        return np.positive(np.vectorize(math.erf, otypes=[np.float64])(x), out=out)
+    return np.tanh(_odd_polynomial(x, _ERF_TERMS), out=out)
+
+
+def gelu(x: Array, out: Array | None = None) -> Any:
+    if x.dtype != FLOAT32:
+        return np.multiply(0.5 * x, 1 + erf(x * math.sqrt(0.5)), out=out)
+    divisor = np.exp(_odd_polynomial(x, _GELU_TERMS))
+    divisor += 1
+    return np.divide(x, divisor, out=out)
+
+
+def sigmoid(x: Array, out: Array | None = None) -> Any:
+    divisor = np.exp(-x)
+    divisor += 1
+    return np.divide(1, divisor, out=out)
 
 
 def _divide(x: Array, y: Array) -> Any:
@@ -75,9 +90,9 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "asinh": np.arcsinh,
     "acosh": np.arccosh,
     "atanh": np.arctanh,
-    "erf": _erf,
-    "gelu": _gelu,
-    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "erf": erf,
+    "gelu": gelu,
+    "sigmoid": sigmoid,
     "softplus": lambda x: np.logaddexp(x, 0),
     "isnan": np.isnan,
     "isinf": np.isinf,

@@ -110,7 +110,8 @@ class Pad(Movement):
 
     def evaluate(self, *inputs: Array) -> Array:
         x, fill = inputs
-        padded = np.empty([current(a + size + b) for a, size, b in zip(self.before, x.shape, self.after)], x.dtype)
+        shape = [current(a + size + b) for a, size, b in zip(self.before, x.shape, self.after)]
+        padded = np.empty_like(x, shape=shape)  # with its axes in the same order in memory
         padded[...] = fill
         padded[tuple(slice(a, a + size) for a, size in zip(self.before, x.shape))] = x
         return padded

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
@@ -96,17 +97,22 @@ class PackedMatMul(Primitive):
         return (*a.shape[:-1], codes.shape[0]), a.dtype
 
     def evaluate(self, *inputs: Array) -> Array:
-        a, codes, scales, zeros = map(widen, inputs)
+        a = widen(inputs[0])
+        y = np.empty((*a.shape[:-1], len(inputs[1])), FLOAT32)
+        for rows, w in self.dequantized(*inputs[1:]):
+            y[..., rows] = a @ w[:, : a.shape[-1]].T
+        return y
+
+    def dequantized(self, codes: Array, scales: Array, zeros: Array) -> Iterator[tuple[slice, Array]]:
+        """w as float32, a few rows at a time."""
         levels = np.array(self.levels or range(2**self.bits), FLOAT32)
         of_byte = levels[np.arange(256)[:, None] >> np.arange(0, 8, self.bits) & (2**self.bits - 1)]
         zeros = np.broadcast_to(zeros, scales.shape)
-        y = np.empty((*a.shape[:-1], len(codes)), FLOAT32)
         for start, stop in _spans(len(codes), max(_CACHED_BYTES // max(codes.shape[1], 1), 1)):
             w = of_byte.take(codes[start:stop], 0).reshape(*scales[start:stop].shape, self.block)
             w -= zeros[start:stop, :, None].astype(FLOAT32)
-            w *= scales[start:stop, :, None]
-            y[..., start:stop] = a @ w.reshape(stop - start, scales.shape[1] * self.block)[:, : a.shape[-1]].T
-        return y
+            w *= widen(scales[start:stop, :, None])
+            yield slice(start, stop), w.reshape(stop - start, scales.shape[1] * self.block)
 
     def expand(self, *inputs: Tensor) -> Tensor:
         a, codes, scales, zeros = inputs

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 
 # The elementwise function that each reduction repeats.
 COMBINERS = {"sum": "add", "mean": "add", "prod": "mul", "max": "max", "min": "min"}
+# NumPy is slow to reduce short runs, such as a pool's windows. Many results take one call for each element of a run.
+_MOST_UNROLLED, _LEAST_UNROLLED = 32, 1024
 
 
 def identity(function: str, dtype: DType) -> float | int:
@@ -42,6 +45,14 @@ class Reduce(Primitive):
     def evaluate(self, *inputs: Array) -> Array:
         x = widen(inputs[0])
         combine: Any = FUNCTIONS[COMBINERS[self.function]]
+        lengths = [size if axis in self.axes else 1 for axis, size in enumerate(x.shape)]
+        if 1 < (count := math.prod(lengths)) <= _MOST_UNROLLED and x.size > _LEAST_UNROLLED * count:
+            places = (zip(place, lengths) for place in np.ndindex(*lengths))
+            first, second, *rest = (x[tuple(slice(n, None, step) for n, step in place)] for place in places)
+            total = combine(first, second)
+            for part in rest:
+                combine(total, part, out=total)
+            return np.asarray(total / count if self.function == "mean" else total)
         # NumPy sums pairwise only along the last axis; along others float32 drifts.
         dtype = np.float64 if is_float(x.dtype) and combine is np.add else x.dtype
         total = combine.reduce(x, self.axes, dtype, keepdims=True, initial=identity(self.function, x.dtype))

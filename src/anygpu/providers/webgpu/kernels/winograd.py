@@ -8,10 +8,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
 from anygpu.graph.dims import Shape, ceil_div, estimate, pin, product
-from anygpu.graph.dtypes import FLOAT32, Array, DType
+from anygpu.graph.dtypes import FLOAT32, DType
 from anygpu.graph.primitives.base import Constant, Primitive
 from anygpu.graph.primitives.movement import Windows
 from anygpu.graph.primitives.products import Conv, overhang
@@ -19,28 +17,14 @@ from anygpu.graph.primitives.weights import TransformTaps
 from anygpu.graph.rewrites.registry import rewrite
 from anygpu.graph.tensor import Tensor, constant
 from anygpu.graph.weights import Weight
+from anygpu.graph.winograd import OF_FILTER, OF_INPUT, OF_RESULT, Matrix
 from anygpu.providers.webgpu.compiler.kernel import Kernel, Tiled
 from anygpu.providers.webgpu.compiler.registry import builds
 from anygpu.providers.webgpu.target import Target
 
-Matrix = tuple[tuple[float, ...], ...]
-
-# Polynomials are evaluated here and at infinity. These points round about half as much as the usual 0, ±1, ±2.
-_POINTS = np.array([0, 1, -1, 0.5, -2])
 # With fewer channels or less work, the transforms' memory traffic and dispatches cost more than is saved.
 _LEAST_CHANNELS = 64
 _LEAST_PRODUCTS_PER_UNIT = 6_000_000
-
-
-def _evaluation(coefficients: int) -> Array:
-    return np.vstack([np.vander(_POINTS, coefficients, increasing=True), np.eye(coefficients)[-1]])
-
-
-# Moving the Lagrange denominators to the filter's side leaves the input's transform with exact small numbers.
-_DENOMINATORS = np.append(np.prod(_POINTS[:, None] - _POINTS + np.eye(5), axis=1), 1)[:, None]
-_OF_INPUT: Matrix = tuple(map(tuple, (np.linalg.inv(_evaluation(6)).T * _DENOMINATORS).round(6).tolist()))
-_OF_RESULT: Matrix = tuple(map(tuple, _evaluation(4).T.tolist()))
-_OF_FILTER: Matrix = tuple(map(tuple, np.kron(*[_evaluation(3) / _DENOMINATORS] * 2).tolist()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +58,7 @@ def pays(op: Conv, y: Tensor, target: Target) -> bool:
 def _transformed_filter(w: Tensor) -> Tensor:
     assert isinstance(w.op, Constant)
     filters, channels, _, _ = w.op.weight.shape
-    return constant(Weight.derived(TransformTaps(_OF_FILTER), [w.op.weight], (36, channels, filters), FLOAT32))
+    return constant(Weight.derived(TransformTaps(OF_FILTER), [w.op.weight], (36, channels, filters), FLOAT32))
 
 
 @rewrite("winograd")
@@ -90,11 +74,11 @@ def convolve(op: Conv, x: Tensor, w: Tensor) -> Tensor:
     windows = Windows((images, rows, columns, channels), (1, 6, 6, 1), (1, 4, 4, 1), (1, 1, 1, 1))
     tiles = x.pad([0, *op.before, 0], [0, *after, 0]).then(windows).reshape([images, rows, columns, channels, 6, 6])
     tiles = tiles.move_axis(3, 5)
-    spread = tiles.then(TileTransform(_OF_INPUT, (6 * rows, 6 * columns)))
+    spread = tiles.then(TileTransform(OF_INPUT, (6 * rows, 6 * columns)))
     by_place = spread.reshape([images, rows, 6, columns, 6, channels]).permute([2, 4, 0, 1, 3, 5])
     products = by_place.reshape([36, product([images, rows, columns]), channels]) @ _transformed_filter(w)
     results = products.reshape([6, 6, images, rows, columns, filters]).permute([2, 3, 4, 0, 1, 5])
-    return results.then(TileTransform(_OF_RESULT, op.sizes), tiles, w).cast(x.dtype)
+    return results.then(TileTransform(OF_RESULT, op.sizes), tiles, w).cast(x.dtype)
 
 
 @builds(TileTransform, multiplies=True)

@@ -111,6 +111,7 @@ class Case:
     def fault(self, paths: Collection[str]) -> str | None:
         """With only these fast paths. A shader that the driver refuses is one too."""
         device, limits, cpu = self.device, self._target.limits, CpuProvider()
+        cpu.disable_rewrites({"winograd"})
         graph = self._graph.expand(lambda tensor: cpu.refusal(tensor) is None)
         (expected,) = cpu.load(None, lambda: graph, None).run([], self._feeds.arrays, [False])
         try:
