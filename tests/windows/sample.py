@@ -85,7 +85,7 @@ LARGER = {
     ),
     "forest": lambda: regressor(normal(70, 6), targets=3),
     "forest, a thread for each row": lambda: regressor(normal(70, 6), count=1),
-    "coupled probabilities": lambda: support_vector_classifier(normal(70, 3), 4, probabilities=True),
+    "distances and coupled probabilities": lambda: support_vector_classifier(normal(70, 3), 4, probabilities=True),
     "many boxes": lambda: single_node(
         "NonMaxSuppression", [np.abs(normal(1, 600, 4)), normal(1, 2, 600), ints(600), np.float32([0.3])]
     ),

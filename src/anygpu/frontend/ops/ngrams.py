@@ -77,7 +77,8 @@ def _gram_places(text: Tensor, grams: Array, unknown: int, most_skipped: int) ->
     seen, known = Tensor.scalar(0, INT64), np.zeros(len(grams), INT64)
     for place, column in enumerate(grams.T):
         word = padded.take(1, (strides * place + Tensor.iota(length)).apply("min", length))
-        beginnings, firsts, known = np.unique(known * (unknown + 1) + column, return_index=True, return_inverse=True)
+        codes = known.astype(INT64) * (unknown + 1) + column
+        beginnings, firsts, known = np.unique(codes, return_index=True, return_inverse=True)
         places = places_among(seen * (unknown + 1) + word.cast(INT64), beginnings)
         seen = places.cast(INT64)
     return constant([*firsts, len(grams)], INT32).take(0, places).reshape([rows, strides.size * length])

@@ -19,14 +19,14 @@ _CACHED_ELEMENTS = 1 << 18
 
 @dataclass(frozen=True, eq=False)
 class SquaredDistances(Primitive):
-    """Between the rows of two float32 matrices, [N, F] and [V, F], as [N, V]."""
+    """Between the rows of one float32 matrix, [N, F], and the columns of another, [F, V], as [N, V]."""
 
     def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
-        return (inputs[0].shape[0], inputs[1].shape[0]), inputs[0].dtype
+        return (inputs[0].shape[0], inputs[1].shape[1]), inputs[0].dtype
 
     def evaluate(self, *inputs: Array) -> Array:
         """By a matrix product, whose terms cancel. So it is in float64, and about one of the points."""
-        x, others = inputs
+        x, others = inputs[0], inputs[1].T
         origin = np.nan_to_num(others[:1], posinf=0, neginf=0).sum(0, FLOAT64)
         centred, result = others - origin, np.empty((len(x), len(others)), x.dtype)
         lengths, step = np.square(centred).sum(1), max(_CACHED_ELEMENTS // max(len(others), 1), 16)
@@ -41,8 +41,8 @@ class SquaredDistances(Primitive):
         return result
 
     def expand(self, *inputs: Tensor) -> Tensor:
-        differences = inputs[0].unsqueeze(1) - inputs[1].unsqueeze(0)
-        return (differences * differences).reduce("sum", [2], keep=False)
+        differences = inputs[0].unsqueeze(2) - inputs[1]
+        return (differences * differences).reduce("sum", [1], keep=False)
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,7 +18,7 @@ from anygpu.graph.tensor import Tensor
 from anygpu.providers.cpu.kernel import Kernel, Resources, has_floats, or_else
 from anygpu.providers.cpu.threads import Block, blocks
 
-_BLOCK = 1 << 15  # elements
+_BLOCK = 1 << 16  # elements
 # Threads get larger blocks, since they take turns at the GIL between calls.
 _SHARED_BLOCK, _LEAST_SHARED = 1 << 17, 1 << 20
 _LONGEST = 16  # a chain keeps all its operands alive until it ends
@@ -76,7 +76,7 @@ class _Link(NamedTuple):
 
 def _function(tensor: Tensor) -> tuple[Callable[..., Array], Sequence[Tensor]]:
     name, (x, *others) = tensor.op.name, tensor.inputs
-    is_large = not is_static(tensor.shape) or pin(tensor.size) >= _BLOCK // 8
+    is_large = not is_static(tensor.shape) or pin(tensor.size) >= _BLOCK // 16
     if name in ("max", "min") and is_large and x.rank and not others[0].rank and (bound := others[0].item) is not None:
         low, high = (bound, math.inf) if name == "max" else (-math.inf, bound)
         return partial(_clipped, low=low, high=high), [x]

@@ -39,15 +39,15 @@ def convolution(op: Conv, y: Tensor, resources: Resources) -> Kernel:
         if _suits_winograd(op, y) and "winograd" not in resources.disabled:
             tiled = resources.prepared("winograd", [w], 4 * size, TransformTaps(winograd.OF_FILTER).evaluate)
         if tiled is None:
-            laid_out = resources.prepared("taps, then channels", [w], size, _channels_last)
+            laid_out = resources.prepared("results last", [w], size, _results_last)
 
     def run(op: Conv, x: Array, filters: Array) -> Array:
         x = widen(x if op.channels_last else x.transpose(channels_last_order(x.ndim)))
         result = None if tiled is None else _by_tiles(op, x, tiled, resources)
         if result is None:
             if laid_out is None:
-                filters = _channels_last(filters if tiled is None else weight_of(w).load())
-            result = empty_result((len(x), *map(current, op.sizes), len(filters)), y, resources)
+                filters = _results_last(filters if tiled is None else weight_of(w).load())
+            result = empty_result((len(x), *map(current, op.sizes), filters.shape[-1]), y, resources)
             if result.size:
                 _directly(op, x, filters, result, resources)
         return result if op.channels_last else result.transpose(channels_first_order(x.ndim))
@@ -55,8 +55,8 @@ def convolution(op: Conv, y: Tensor, resources: Resources) -> Kernel:
     return Kernel(run, [x, or_else(laid_out if tiled is None else tiled, w)], uses_blas=True)
 
 
-def _channels_last(w: Array) -> Array:
-    return np.ascontiguousarray(widen(w).transpose(channels_last_order(w.ndim)))
+def _results_last(w: Array) -> Array:
+    return np.ascontiguousarray(widen(w).transpose(*range(2, w.ndim), 1, 0))
 
 
 def _suits_winograd(op: Conv, y: Tensor) -> bool:
@@ -85,21 +85,21 @@ def _windows(
 
 
 def _directly(op: Conv, x: Array, w: Array, result: Array, resources: Resources) -> None:
-    """The filter is [results, *kernel, channels of a group]."""
-    pool, places, kernel, depth, groups = resources.pool, result.shape[:-1], w.shape[1:-1], w.shape[-1], op.groups
+    """The filter is [*kernel, channels of a group, results]."""
+    pool, places, kernel, depth, groups = resources.pool, result.shape[:-1], w.shape[:-2], w.shape[-2], op.groups
     if math.prod(kernel) == 1 and x.shape[:-1] == places and not any(op.before) and set(op.strides) == {1}:
         taps = x.reshape(*places, *kernel, x.shape[-1])
     else:
         taps = _windows(pool.contiguous(x), [*map(current, op.before)], places[1:], kernel, op, pool)
-    width, length = len(w) // groups, math.prod(w.shape[1:])
+    width, length = w.shape[-1] // groups, math.prod(w.shape[:-1])
 
     def gathered(block: Block) -> None:
         own, out = taps[block], result[block].reshape(-1, groups, width)
         if groups == 1:
-            np.matmul(pool.contiguous(own).reshape(len(out), length), w.reshape(width, length).T, out=out[:, 0])
+            np.matmul(pool.contiguous(own).reshape(len(out), length), w.reshape(length, width), out=out[:, 0])
         else:
             by_group = pool.contiguous(np.moveaxis(own.reshape(*own.shape[:-1], groups, depth), -2, 0))
-            matrices = w.reshape(groups, width, length).transpose(0, 2, 1)
+            matrices = w.reshape(length, groups, width).transpose(1, 0, 2)
             np.matmul(by_group.reshape(groups, len(out), length), matrices, out=out.transpose(1, 0, 2))
 
     if groups > 1 and depth == width == 1:
@@ -111,13 +111,12 @@ def _directly(op: Conv, x: Array, w: Array, result: Array, resources: Resources)
 
 def _depthwise(taps: Array, w: Array, result: Array) -> Callable[[Block], None]:
     """Each tap's weights are repeated along a row of pixels, which gives NumPy long runs."""
-    repeats = min(result.shape[-2], max(_CACHED // len(w), 1))
-    rows = np.ascontiguousarray(np.moveaxis(w[..., 0], 0, -1)[..., None, :].repeat(repeats, -2))
+    rows = w.repeat(min(result.shape[-2], max(_CACHED // w.shape[-1], 1)), -2)
 
     def fill(block: Block) -> None:
         own, out = taps[block], result[block]
         term = np.empty_like(out)
-        for number, tap in enumerate(np.ndindex(w.shape[1:-1])):
+        for number, tap in enumerate(np.ndindex(w.shape[:-2])):
             np.multiply(own[(..., *tap, slice(None))], rows[tap][: out.shape[-2]], out=term if number else out)
             if number:
                 out += term

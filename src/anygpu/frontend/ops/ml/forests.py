@@ -68,7 +68,7 @@ class Trees:
         if np.count_nonzero(np.diff(places, prepend=-1)) == self.leaf_count * self.target_count:
             return True
         groups = self._trees_by_target()
-        all_leaves_vote = np.bincount(self.votes.leaves, minlength=self.leaf_count).all()
+        all_leaves_vote = np.bincount(self.votes.leaves.astype(np.intp), minlength=self.leaf_count).all()
         return bool(groups is not None and all_leaves_vote and (groups[:, 0] != ~self.leaf_count).all())
 
     def combined(self, x: Tensor, function: str, weights: Array | None = None) -> Tensor:
@@ -156,7 +156,7 @@ def _comparisons(branches: Branches, dtype: DType) -> Array:
 
 def _levels(children: Array) -> list[Array]:
     """The branches, each in a later level than all its parents."""
-    parents = np.bincount(children[children >= 0], minlength=len(children))
+    parents = np.bincount(children[children >= 0].astype(np.intp), minlength=len(children))
     levels, level = [], np.flatnonzero(parents == 0)
     while len(level):
         levels.append(level)

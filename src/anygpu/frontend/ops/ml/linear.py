@@ -63,7 +63,7 @@ def _kernel(x: Tensor, others: Tensor, kind: str, parameters: Sequence[float]) -
     require(len(parameters) in (0, 3), "kernel_params must be gamma, coef0 and the degree")
     gamma, offset, degree = parameters or (0, 0, 0)
     if kind == "RBF":
-        return (x.then(SquaredDistances(), others) * -gamma).apply("exp")
+        return (x.then(SquaredDistances(), others.transpose()) * -gamma).apply("exp")
     products = x @ others.transpose()
     if kind == "LINEAR":
         return products
