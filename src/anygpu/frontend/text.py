@@ -103,13 +103,13 @@ def _next_letter(data: bytes, place: int) -> int:
 
 
 def _matches(expression: Any, data: bytes, shortest: int) -> Iterator[str]:
-    place = 0
-    while place < len(data) and (found := expression.search(data, place)) is not None:
+    matches = expression.finditer(data)
+    while (found := next(matches, None)) is not None:
         start, stop = found.span()
-        token = data[start:stop].decode(errors="surrogateescape")
-        if len(token) >= shortest:
+        if len(token := data[start:stop].decode(errors="surrogateescape")) >= shortest:
             yield token
-        place = stop if len(token) >= shortest else _next_letter(data, start)
+        elif start < len(data):  # a longer one may begin inside it
+            matches = expression.finditer(data, _next_letter(data, start))
 
 
 def _between(expression: Any, data: bytes, shortest: int) -> Iterator[str]:

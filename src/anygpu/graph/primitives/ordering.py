@@ -133,7 +133,7 @@ class Scatter(Primitive):
             result, last = x.copy(), LastPosition(len(x)).evaluate(rows)
             result[last >= 0] = updates[last[last >= 0]]
         else:
-            result = _for_combining(x).copy()
+            result = x.astype(np.float64 if is_float(x.dtype) else x.dtype, order="C")
             _UFUNCS[self.function].at(result, rows, _for_combining(updates))
         return result
 
