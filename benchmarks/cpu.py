@@ -21,13 +21,12 @@ import numpy as np
 import onnx
 from threadpoolctl import threadpool_info
 
-from benchmarks.decoding import MODELS, PROMPT, counts, seeded_model
+from benchmarks import llama
 from benchmarks.runners import relative_error
 from benchmarks.workloads import load
-from examples import llama
 
-LANGUAGE_MODEL = "135M"
-_STEPS = 24
+_LANGUAGE_MODEL = llama.SHAPES["135M"]
+_PROMPT, _STEPS = 128, 24
 _SECONDS = 1.0
 
 
@@ -62,17 +61,18 @@ def time_workload(library, threads, folder, name):
 
 
 def time_token(library, threads, path):
-    config, session = MODELS[LANGUAGE_MODEL], cpu_session(library, str(path), threads)
-    tokens = np.random.default_rng(0).integers(config["vocab_size"], size=PROMPT + _STEPS + 1, dtype=np.int32)
-    names, totals = [f"past.{name}" for name in llama.cache_names(config)], count(PROMPT + 1)
+    config, session = _LANGUAGE_MODEL, cpu_session(library, str(path), threads)
+    tokens = np.random.default_rng(0).integers(config["vocab_size"], size=_PROMPT + _STEPS + 1, dtype=np.int32)
+    names, totals = [f"past.{name}" for name in llama.cache_names(config)], count(_PROMPT + 1)
     cache = dict.fromkeys(names, np.zeros(llama.cache_shape(config, 0), np.float16))
 
     def step(new, total):
-        logits, *presents = session.run(None, counts(tokens, new, total) | cache)
+        lengths = {"seqlens_k": np.int32([total - 1]), "total_sequence_length": np.int32([total])}
+        logits, *presents = session.run(None, {"input_ids": tokens[None, total - new : total]} | lengths | cache)
         cache.update(zip(names, presents))
         return [logits]
 
-    step(PROMPT, PROMPT)
+    step(_PROMPT, _PROMPT)
     return timed(lambda: step(1, next(totals)), fewest=_STEPS, seconds=0)
 
 
@@ -89,7 +89,7 @@ def main():
         for name in arguments.only:
             function, given, tolerance = time_workload, (arguments.folder, name), 1e-4
             if name == "token":
-                onnx.save(seeded_model(MODELS[LANGUAGE_MODEL]), path := Path(scratch, "llama.onnx"))
+                onnx.save(llama.seeded(_LANGUAGE_MODEL), path := Path(scratch, "llama.onnx"))
                 function, given, tolerance = time_token, (path,), 1e-2
             for threads in arguments.threads:
                 actual, ours = in_own_process(function, "anygpu", threads, *given)
