@@ -1,11 +1,14 @@
 import json
+import math
+from dataclasses import replace
 
 import onnx
 import platformdirs
 import pytest
 
 from anygpu.cli import main, tune
-from anygpu.providers.webgpu import tuning
+from anygpu.providers.webgpu import families, tuning
+from anygpu.providers.webgpu.runtime import calibration
 from tests import support
 from tests.support import WEBGPU, assert_close, labels_of, normal, open_session, oracle, single_node
 
@@ -30,6 +33,10 @@ def run_tune(tmp_path, capsys):
     return json.loads(capsys.readouterr().out)
 
 
+def mock_timing(monkeypatch, seconds):
+    monkeypatch.setattr(tune, "_median_seconds", lambda trials, duration: list(map(seconds, trials)))
+
+
 def test_reports_and_stores_what_it_measured(tmp_path, capsys):
     report = run_tune(tmp_path, capsys)
     assert report["kernels"] == 1
@@ -41,10 +48,43 @@ def test_reports_and_stores_what_it_measured(tmp_path, capsys):
 def test_a_winner_is_kept_only_if_the_model_gains(monkeypatch, tmp_path, capsys, whole_model, kept):
     _, default = run()
     monkeypatch.setattr(tune, "_fastest_round", lambda nodes, profiles: 2)
-    monkeypatch.setattr(tune, "_median_seconds", lambda trials, duration: whole_model)
+    mock_timing(monkeypatch, lambda trial: whole_model[any(name.startswith("matmul") for name in trial.choices)])
     assert bool(run_tune(tmp_path, capsys)["changed"]) == kept
     assert (run()[1] != default) == kept
     assert run(disableFastPaths="tuning")[1] == default
+
+
+@pytest.fixture
+def laptop(monkeypatch):
+    """The device is taken for a small GPU, and no single kernel's candidate wins."""
+    small = families.family_of(families.Identity("apple"))
+    monkeypatch.setattr(calibration, "calibrated", lambda device, *_, **__: families.with_family(device.profile, small))
+    monkeypatch.setattr(tune, "_fastest_round", lambda nodes, profiles: 0)
+    return run()[0].target.device
+
+
+def on_a_large_gpu(trial):
+    device = trial.target.device
+    return 1 + abs(math.log(device.compute_units / 132)) + (device.unit.thread_registers < 255)
+
+
+def test_a_wrong_profile_is_corrected_but_for_its_rates(monkeypatch, tmp_path, capsys, laptop):
+    mock_timing(monkeypatch, on_a_large_gpu)
+    report = run_tune(tmp_path, capsys)
+    assert report["changed"] == {"compute units": "128", "size of a compute unit": "large"}
+    assert report["tuned_ms"] < 1050 < 4000 < report["default_ms"]
+    tuned = run()[0].target.device
+    assert (tuned.compute_units, tuned.unit.thread_registers) == (128, 255)
+    assert replace(tuned, compute_units=laptop.compute_units, unit=laptop.unit) == laptop
+    assert run(disableFastPaths="tuning")[0].target.device == laptop
+
+
+@pytest.mark.parametrize(("gain", "units"), [(1.02, 128), (1.1, 8)])
+def test_stored_figures_give_way_only_to_a_clear_gain(monkeypatch, tmp_path, capsys, laptop, gain, units):
+    tuning.save(run()[0].device.adapter, {"compute units": "128"})
+    mock_timing(monkeypatch, lambda trial: 1 if trial.target.device.compute_units == laptop.compute_units else gain)
+    run_tune(tmp_path, capsys)
+    assert run()[0].target.device.compute_units == units
 
 
 def test_a_file_of_the_first_release_still_chooses():
@@ -68,6 +108,7 @@ def test_work_moved_into_a_neighbour_is_charged():
         '{"format": 99, "choices": {"NAME": "OTHER"}}',
         '{"format": 1, "choices": {"NAME": "a tile of another version"}}',
         '{"format": 1, "choices": {"NAME": [1]}}',
+        '{"format": 1, "choices": {"compute units": "0", "size of a compute unit": "vast"}}',
     ],
 )
 def test_a_damaged_or_stale_file_is_ignored(contents):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -49,7 +48,7 @@ def open_provider(given: Mapping[str, Any], *, hardware_only: bool = False, cach
     profile = _opener.submit(partial(calibrated, device, options.profile_source, cached=cached)).result()
     target = options.applied_to(profile)
     if target.uses("tuning"):
-        target = replace(target, tuned=tuning.load(device.adapter))
+        target = tuning.applied(target, tuning.load(device.adapter))
     return WebGpuProvider(device, target, options.forced_to_cpu)
 
 
