@@ -1,128 +1,182 @@
-"""Times anygpu beside ONNX Runtime's WebGPU provider, NumPy in to NumPy out, and checks the outputs.
+"""Times anygpu beside ONNX Runtime's CUDA and WebGPU providers, NumPy in to NumPy out, and checks the outputs.
 
-Export the models first: `python -m benchmarks.workloads FOLDER`.
+Export the models first: `python -m benchmarks.workloads FOLDER`. The CUDA provider needs onnxruntime-gpu in place of
+onnxruntime. A peer's setting that fails is left out, with the reason.
 """
 
 import argparse
 import json
+import math
+import platform
+import re
 import statistics
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
-from multiprocessing import get_context
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from importlib import metadata
 from pathlib import Path
 
-from benchmarks.runners import (
-    BINDINGS,
-    PEER_SETTINGS,
-    anygpu_session,
-    first_output_of,
-    gpu_bytes,
-    peer_runner,
-    relative_error,
-)
-from benchmarks.workloads import WORKLOADS, add_selection, load, selected
+from benchmarks.contestants import Contestant, timed_turn
+from benchmarks.runners import BINDINGS, PEERS, relative_error
+from benchmarks.workloads import SETS, WORKLOADS, add_selection, load, quantized_result, selected
 
 _ROUNDS = 3
 _WARM_UP_SECONDS = 0.5  # an idle card takes this long to reach its full clock
+_OWN_PATIENCE = 6  # anygpu's columns matter most, so it is waited for so many times as long as a peer
+_PACKAGES = re.compile(r"anygpu|wgpu.*|onnx.*|torch.*|transformers|numpy|nvidia-(cudnn|cublas|cuda-runtime).*")
+_SETTINGS = [setting for settings in PEERS.values() for setting in settings]
 F32_TOLERANCE = 1e-4
+_F16_TOLERANCE = 1e-2
+_INT8_GROWTH = 1.25  # one value that rounds the other way changes many after it, so no two runtimes agree closely
 
 
 def median_times(runners, feeds, seconds, warm_up=_WARM_UP_SECONDS):
     """Runners take turns, so that none has the card warmer or the machine quieter than another."""
     for run in runners.values():
         run(feeds)
-    end = time.perf_counter() + warm_up
-    while time.perf_counter() < end:
-        run(feeds)
-    samples = {name: [] for name in runners}
-    for _ in range(_ROUNDS):
-        for name, run in runners.items():
-            for _ in range(3):
-                run(feeds)
-            end = time.perf_counter() + seconds / _ROUNDS
-            while (start := time.perf_counter()) < end:
-                run(feeds)
-                samples[name].append(time.perf_counter() - start)
-    return {name: 1000 * statistics.median(times) for name, times in samples.items()}
+    timed_turn(run, feeds, warm_up)
+    return _in_turns(runners, lambda name: timed_turn(runners[name], feeds, seconds / _ROUNDS))
 
 
-class Contest:
-    """One workload's runners, compiled."""
-
-    def __init__(self, folder, name, bindings):
-        path, self.feeds, self.expected = load(folder, name)
-        self.name, self.sessions = name, {binding: anygpu_session(path, binding=binding) for binding in bindings}
-        self.runners = {binding: first_output_of(session) for binding, session in self.sessions.items()}
-        for run in self.runners.values():
-            run(self.feeds)
-        for setting in PEER_SETTINGS:
-            try:
-                run = peer_runner(path, setting)
-                run(self.feeds)
-            except Exception as error:
-                print(f"{name}: ONNX Runtime refuses {setting}: {str(error)[:100]}", file=sys.stderr)
-            else:
-                self.runners[setting] = run
-
-    def measure(self, seconds):
-        times = median_times(self.runners, self.feeds, seconds)
-        errors = {runner: relative_error(run(self.feeds), self.expected) for runner, run in self.runners.items()}
-        best = min(PEER_SETTINGS.keys() & times.keys(), key=times.get)
-        allowed = errors[best] if WORKLOADS[self.name].half else F32_TOLERANCE
-        memory = {binding: gpu_bytes(session) for binding, session in self.sessions.items()}
-        right = all(errors[binding] <= allowed for binding in self.sessions)
-        return {"ms": times, "errors": errors, "peer": best, "right": right, "gpu_bytes": memory}
+def _in_turns(names, turn):
+    """Median milliseconds, of those that took all their turns."""
+    rounds = [{name: turn(name) for name in names} for _ in range(_ROUNDS)]
+    turns = {name: [each[name] for each in rounds] for name in names}
+    return {name: 1000 * statistics.median(t for turn in own for t in turn) for name, own in turns.items() if all(own)}
 
 
-_contests = []  # each has a process to itself
+def fastest(result, peer):
+    """That peer's best setting, if any ran."""
+    return min(PEERS[peer].keys() & result["ms"].keys(), key=result["ms"].get, default=None)
 
 
-def open_contest(*arguments):
-    _contests.append(Contest(*arguments))
+def speedups(results, peer, binding):
+    """By workload, where both ran."""
+    pairs = ((name, own["ms"], fastest(own, peer)) for name, own in results.items())
+    return {name: ms[best] / ms[binding] for name, ms, best in pairs if best and binding in ms}
 
 
-def measure_contest(seconds):
-    return _contests[0].measure(seconds)
+def _allowed_error(folder, name, result):
+    if WORKLOADS[name].int8:
+        return _INT8_GROWTH * relative_error(quantized_result(folder, name), load(folder, name)[2])
+    if WORKLOADS[name].half:
+        return min(result["errors"].get(fastest(result, "webgpu")) or math.inf, _F16_TOLERANCE)
+    return F32_TOLERANCE
 
 
-def measured(folder, names, bindings, seconds, together):
-    """Workloads compile side by side, and are then timed one at a time."""
-    for start in range(0, len(names), together):
-        with ExitStack() as stack:
-            group = names[start : start + together]
-            workers = {name: stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"))) for name in group}
-            for opening in [worker.submit(open_contest, folder, name, bindings) for name, worker in workers.items()]:
-                opening.result()
-            for name, worker in workers.items():
-                yield name, worker.submit(measure_contest, seconds).result()
+def _processes(arguments):
+    """The settings that share each. A capture that fails may spoil its process, so it has its own."""
+    groups = [[binding] for binding in arguments.bindings]
+    for peer in arguments.peers:
+        chosen = [setting for setting in PEERS[peer] if setting in arguments.settings]
+        groups += [[s for s in chosen if s != "capture"], [s for s in chosen if s == "capture"]]
+    return list(filter(None, groups))
+
+
+@contextmanager
+def _compiled(names, arguments):
+    """By workload and setting, its contestant. All compile side by side, and none is busy or ending meanwhile."""
+    started = [(name, Contestant(arguments.folder, name, own)) for own in _processes(arguments) for name in names]
+    try:
+        for is_own, patience in ((True, _OWN_PATIENCE * arguments.patience), (False, arguments.patience)):
+            deadline = time.monotonic() + patience
+            for _, contestant in started:
+                if (contestant.settings[0] in BINDINGS) == is_own:
+                    contestant.wait_until_open(deadline)
+        yield {name: {s: each for own, each in started if own == name for s in each.settings} for name in names}
+    finally:
+        for _, contestant in started:
+            contestant.end()
+        for _, contestant in started:
+            contestant.wait_until_ended()
+
+
+def _measure(name, contestants, arguments, *, warm_up):
+    def ask(method, setting, *given):
+        return contestants[setting].ask(method, setting, *given, patience=arguments.patience)
+
+    first = arguments.bindings[0]
+    if warm_up:
+        ask("turn", first, _WARM_UP_SECONDS)
+    times = _in_turns(contestants, lambda setting: ask("turn", setting, arguments.seconds / _ROUNDS))
+    errors = {setting: ask("error", setting) for setting in times}
+    result = {"ms": times, "errors": {s: e if e is not None and math.isfinite(e) else None for s, e in errors.items()}}
+    allowed, own = _allowed_error(arguments.folder, name, result), list(map(result["errors"].get, arguments.bindings))
+    return result | {
+        "allowed_error": allowed,
+        "right": all(error is not None and error <= allowed for error in own),
+        "anygpu": {binding: ask("facts", binding) for binding in arguments.bindings},
+        "kernels": {first: ask("kernels", first) or []},
+        "failures": {setting: reason for each in contestants.values() for setting, reason in each.failures.items()},
+    }
+
+
+def _measured(arguments):
+    names = selected(arguments)
+    count = math.ceil(len(names) / arguments.together)
+    groups = [names[start::count] for start in range(count)]  # which parts the largest, as they are neighbours
+    for group in groups:
+        start = time.monotonic()
+        with _compiled(group, arguments) as compiled:
+            print(f"{len(group)} compiled in {time.monotonic() - start:.0f} s", file=sys.stderr, flush=True)
+            for name, contestants in compiled.items():
+                result = _measure(name, contestants, arguments, warm_up=name == group[0])
+                if len(group) > 1 and re.search(r"out.?of.?memory|alloc", str(result["failures"]), re.IGNORECASE):
+                    groups.append([name])  # again, with the GPU's memory to itself
+                yield name, result
+
+
+def _print(name, result):
+    best = filter(
+        None, [*(binding for binding in BINDINGS if binding in result["ms"]), *(fastest(result, p) for p in PEERS)]
+    )
+    cells = [f"{s} {result['ms'][s]:6.2f} ms (error {result['errors'][s] or math.nan:.0e})" for s in best]
+    print(f"{name:22}", " | ".join(cells) + ("" if result["right"] else " WRONG"), flush=True)
+    for setting, reason in result["failures"].items():
+        print(f"  {setting} failed in {' '.join(reason.split())[:160]}", file=sys.stderr)
+
+
+def _print_means(results, arguments):
+    for chosen, names in SETS.items():
+        for peer in arguments.peers:
+            for binding in arguments.bindings:
+                if ratios := [x for name, x in speedups(results, peer, binding).items() if name in names]:
+                    mean = f"geometric mean {statistics.geometric_mean(ratios):.2f}x, least {min(ratios):.2f}x"
+                    print(f"{binding} against {peer}, on {len(ratios)} of {chosen}: {mean}")
+
+
+def _circumstances(arguments):
+    packages = sorted(filter(_PACKAGES.fullmatch, {each.name or "" for each in metadata.distributions()}))
+    return {
+        "date": datetime.now(UTC).date().isoformat(),
+        "system": f"{platform.system()} {platform.machine()}",
+        "versions": {"python": platform.python_version(), **{name: metadata.version(name) for name in packages}},
+        "seconds": arguments.seconds,
+    }
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     add_selection(parser)
-    parser.add_argument("--bindings", nargs="+", choices=BINDINGS, default=BINDINGS)
+    parser.add_argument("--bindings", nargs="+", choices=BINDINGS, default=BINDINGS, help="the first is profiled")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--settings", nargs="+", choices=_SETTINGS, default=_SETTINGS, help="of the peers")
     parser.add_argument("--seconds", type=float, default=0.6, help="to time each runner for")
-    parser.add_argument("--together", type=int, default=1, help="how many workloads compile at once")
+    parser.add_argument("--together", type=int, default=1, help="how many workloads are in memory at once")
+    parser.add_argument("--patience", type=float, default=30, help="seconds to wait for a peer once anygpu is ready")
     parser.add_argument("--json", type=Path, help="write all figures here")
     arguments = parser.parse_args()
 
-    results, ratios = {}, {binding: [] for binding in arguments.bindings}
-    settings = (arguments.bindings, arguments.seconds, arguments.together)
-    for name, result in measured(arguments.folder, selected(arguments), *settings):
+    results, circumstances = {}, _circumstances(arguments)
+    for name, result in _measured(arguments):
         results[name] = result
-        times, errors, peer = result["ms"], result["errors"], result["peer"]
-        line = f"{name:20} ONNX Runtime {times[peer]:6.2f} ms ({peer:7}, error {errors[peer]:.0e})"
-        for binding in arguments.bindings:
-            ratios[binding].append(times[peer] / times[binding])
-            line += f" | {binding} {times[binding]:6.2f} ms {ratios[binding][-1]:5.2f}x (error {errors[binding]:.0e})"
-        print(line + ("" if result["right"] else " WRONG"), flush=True)
+        _print(name, result)
         if arguments.json:  # after each workload, so that an interrupted run loses little
-            arguments.json.write_text(json.dumps(results, indent=1), encoding="utf-8")
-    for binding, values in ratios.items():
-        print(f"{binding}: geometric mean {statistics.geometric_mean(values):.2f}x, least {min(values):.2f}x")
+            arguments.json.parent.mkdir(parents=True, exist_ok=True)
+            arguments.json.write_text(json.dumps(circumstances | {"workloads": results}) + "\n", encoding="utf-8")
+    _print_means(results, arguments)
     sys.exit(not all(result["right"] for result in results.values()))
 
 

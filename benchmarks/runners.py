@@ -1,4 +1,4 @@
-"""Sessions of anygpu and of ONNX Runtime's WebGPU provider, each as a function from feeds to the first output."""
+"""Sessions of anygpu and of ONNX Runtime on WebGPU and CUDA, each as a function from feeds to the first output."""
 
 import os
 import shutil
@@ -11,7 +11,11 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 BINDINGS = ("dawn", "wgpu")
 WEB_PEER = "onnxruntime-web@1.31.1"
-PEER_SETTINGS = {"default": {}, "NCHW": {"preferredLayout": "NCHW"}, "capture": {"enableGraphCapture": "1"}}
+WEBGPU_SETTINGS = {"default": {}, "NCHW": {"preferredLayout": "NCHW"}, "capture": {"enableGraphCapture": "1"}}
+# TF32 is on by default.
+CUDA_SETTINGS = {"cuda": {}, "cuda-nhwc": {"prefer_nhwc": "1"}}
+GRAPH_SETTINGS = {f"{name}-graph": options | {"enable_cuda_graph": "1"} for name, options in CUDA_SETTINGS.items()}
+PEERS = {"cuda": CUDA_SETTINGS, "cuda-graph": GRAPH_SETTINGS, "webgpu": WEBGPU_SETTINGS}
 
 
 def relative_error(actual, expected):
@@ -38,14 +42,27 @@ def gpu_bytes(session):
     return sum(session.compiled_model.provider.memory_use().values())
 
 
-@cache
-def peer_library():
+def onnx_runtime():
     import onnxruntime
-    import onnxruntime_ep_webgpu
 
-    onnxruntime.register_execution_provider_library("webgpu", onnxruntime_ep_webgpu.get_library_path())
     onnxruntime.set_default_logger_severity(4)
     return onnxruntime
+
+
+@cache
+def peer_library():
+    import onnxruntime_ep_webgpu
+
+    onnx_runtime().register_execution_provider_library("webgpu", onnxruntime_ep_webgpu.get_library_path())
+    return onnx_runtime()
+
+
+@cache
+def _cuda_library():
+    import torch  # noqa: F401 (it brings CUDA's libraries)
+
+    onnx_runtime().preload_dlls()
+    return onnx_runtime()
 
 
 def installed_web_peer():
@@ -64,19 +81,34 @@ def peer_session(path, setting):
     options = ort.SessionOptions()
     options.enable_mem_pattern = setting != "capture"
     devices = [device for device in ort.get_ep_devices() if device.ep_name == "WebGpuExecutionProvider"]
-    options.add_provider_for_devices(devices[:1], PEER_SETTINGS[setting])
+    options.add_provider_for_devices(devices[:1], WEBGPU_SETTINGS[setting])
     return ort.InferenceSession(str(path), options)
 
 
-def peer_runner(path, setting):
-    session = peer_session(path, setting)
-    if setting != "capture":
-        return first_output_of(session)
+def _cuda_session(path, setting):
+    provider, options = "CUDAExecutionProvider", (CUDA_SETTINGS | GRAPH_SETTINGS)[setting]
+    session = _cuda_library().InferenceSession(str(path), providers=[(provider, options)], enable_fallback=0)
+    if provider not in session.get_providers():  # it would run on the CPU without a word
+        raise RuntimeError(f"{provider} did not load")
+    return session
 
+
+def peer_runner(path, setting):
+    session = peer_session(path, setting) if setting in WEBGPU_SETTINGS else _cuda_session(path, setting)
+    session.disable_fallback()
+    if setting == "capture":
+        return _replaying(session, session.create_ortvalue_from_shape_and_type, "webgpu")
+    if setting in GRAPH_SETTINGS:
+        return _replaying(session, onnx_runtime().OrtValue.ortvalue_from_shape_and_type, "cuda")
+    return first_output_of(session)
+
+
+def _replaying(session, allocate, device):
+    """A captured graph needs its inputs and outputs at fixed places on the device."""
     binding, values = session.io_binding(), {}
 
     def on_device(shape, dtype):
-        return session.create_ortvalue_from_shape_and_type(list(shape), dtype, "webgpu")
+        return allocate(list(shape), dtype, device)
 
     def run(feeds):
         if not values:
