@@ -22,7 +22,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import llama
-from benchmarks.runners import BINDINGS
+from benchmarks.runners import BINDINGS, gpu_bytes
 
 PROMPTS = {"135M": (128,), "1B": (128, 8192), "8B": (128, 2048)}
 TOKENS = 64
@@ -33,7 +33,7 @@ _FIRST_TOKEN = """
 import sys, time
 from anygpu.generation import Generator
 generator = Generator(sys.argv[1], providers=[("WebGpuExecutionProvider", {"binding": sys.argv[2]})])
-pieces = generator.stream("\\u4e00\\u4e01\\u4e02" * 16, max_tokens=8, temperature=0, ignore_eos=True)
+pieces = generator.stream("\\u4e00\\u4e01\\u4e02" * 16, raw=True, max_tokens=8, temperature=0, ignore_eos=True)
 next(pieces)
 print(time.time())
 list(pieces)
@@ -140,7 +140,7 @@ def open_generator(folder, binding, lengths):
     peaks = []
     for length in lengths:
         _reply([length % 97] * length, 4)
-        peaks.append(_generators[0].compiled_model.provider.device.peak_allocated)
+        peaks.append(gpu_bytes(_generators[0]))
     _generators[0].reset()
     return peaks
 
@@ -193,13 +193,13 @@ def measure(arguments, workers):
             times["llama.cpp"] = peer_times(arguments.peer, folder / f"{name}.gguf", PROMPTS[name])
         size = sum(path.stat().st_size for path in (folder / name).glob("model.onnx*"))
         memory = {b: dict(zip(PROMPTS[name], peaks[name, b])) for b in arguments.bindings}
-        results[name] = {"ms": times, "file_bytes": size, "peak_gpu_bytes": memory}
+        results[name] = {"ms": times, "file_bytes": size, "gpu_bytes": memory}
         report(name, results[name])
     return results
 
 
 def report(name, result):
-    config, peer = llama.SHAPES[name], result["ms"].get("llama.cpp")
+    peer = result["ms"].get("llama.cpp")
     for (runner, times), length in product(result["ms"].items(), PROMPTS[name]):
         line = f"{name:5} {length:5} {runner:10} " + "prompt {prompt:6.1f} ms, token {token:5.3f} ms".format(
             **times[length]
@@ -209,9 +209,7 @@ def report(name, result):
                 *(peer[length][key] / times[length][key] for key in ("prompt", "token"))
             )
         if runner != "llama.cpp":
-            cache = 2 * len(llama.cache_names(config)) * math.prod(llama.cache_shape(config, length + 4))
-            share = (result["peak_gpu_bytes"][runner][length] - cache) / result["file_bytes"]
-            line += f" | memory {share:.2f} times the file, beside the cached tokens"
+            line += f" | memory {result['gpu_bytes'][runner][length] / result['file_bytes']:.2f} times the file"
         print(line, flush=True)
 
 

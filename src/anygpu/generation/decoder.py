@@ -21,7 +21,7 @@ from anygpu.graph.dtypes import BOOL, FLOAT32, INT32, UINT32, Array
 from anygpu.providers.base import Download
 
 # A chunk's tokens. Only a large GPU needs many to be busy, and a small one has little memory for their activations.
-_CHUNK, _LARGE_CHUNK, _LARGE_FLOPS = 512, 2048, 1e13
+_CHUNK, _LARGE_CHUNK, _LARGE_FLOPS = 512, 1024, 1e13
 # Caches have room for a multiple of this many tokens, and grow by at least this factor.
 _ROOM, _GROWTH = 512, 1.5
 # Steps in flight. Those past a reply's end are wasted, so slow ones get only the one that hides the host's work.

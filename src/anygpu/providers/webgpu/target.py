@@ -29,7 +29,7 @@ FAST_PATHS = {
     "attention_kernels": "attention without storing its scores",
     "merged_products": "one matrix product for several that share an input",
     "qdq_fusion": "products of dequantised operands as products of the quantised ones",
-    "packed_dot": "packed dot products in 8-bit matrix products and convolutions, and for packed weights times a vector",
+    "packed_dot": "packed dot products, for 8-bit operands and for packed weights times a vector",
     "packed_matvec": "the matrix-vector kernel for weights that are quantised in blocks",
     "expert_matvec": "the matrix-vector kernel for a mixture's quantised experts",
 }

@@ -6,7 +6,7 @@ import os
 import numpy as np
 import pytest
 
-from anygpu.providers.webgpu.runtime import transfer
+from anygpu.providers.webgpu.runtime import copying, transfer
 from anygpu.providers.webgpu.runtime.pinned import Pinned, pinned_of
 from tests.support import WEBGPU, make_model, node, normal, open_session
 
@@ -24,9 +24,10 @@ LAYOUTS = {
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_round_trip(monkeypatch, layout, staged):
     monkeypatch.setattr(transfer, "_MOST_STAGED", staged)
+    monkeypatch.setattr(copying, "_STRETCH", staged // 2)
     x = LAYOUTS[layout]
     session = open_session(make_model([node("Neg", ["x"], ["y"])], {"x": x}, dynamic=True), WEBGPU)
-    parts = [x[: len(x) // 4], x, x[1:]]
+    parts = [x[: len(x) // 4], x, x[1:], x[2:]]
     results = [session.run(None, {"x": part})[0] for part in parts]
     for part, result in zip(parts, results):
         np.testing.assert_array_equal(result, -part)
@@ -48,7 +49,7 @@ def negation(monkeypatch):
 def test_results_that_are_kept_stay_as_they_are(negation):
     session, pinned = negation
     kept = [session.run(None, {"x": X + n})[0][5:] for n in range(7)]  # a view is enough to keep a block
-    assert [pinned.holding(result) is not None for result in kept] == [True] * 4 + [False] * 3
+    assert [pinned.holding(result) is not None for result in kept] == [True] * 3 + [False] * 4  # the input borrows one
     for n, result in enumerate(kept):
         np.testing.assert_array_equal(result, -(X + n)[5:])
     kept[0][:] = 0
@@ -66,6 +67,7 @@ def test_the_device_reads_pinned_inputs_where_they_lie(negation, monkeypatch):
     x[...] = X
     np.testing.assert_array_equal(session.run(None, {"x": x[::2]})[0], -X[::2])
     monkeypatch.setattr(transfer.Transfers, "upload", None)
+    monkeypatch.setattr(transfer, "copied_in_order", None)
     (y,) = session.run(None, {"x": x[3:]})
     np.testing.assert_array_equal(y, -X[3:])
     np.testing.assert_array_equal(session.run(None, {"x": y})[0], X[3:])

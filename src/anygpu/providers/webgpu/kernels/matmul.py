@@ -64,7 +64,7 @@ def batched_product(a: Tensor, b: Tensor, target: Target) -> Tensor:
         problem = Problem(*map(estimate, (batch, rows, columns, depth)))
         may_split = target.uses("split_k") and dims.is_static([depth]) and not same(depth, 0)
         unpacks = type((b.inputs[0] if isinstance(b.op, Reshape) else b).op) in REPEATABLE
-        on_units = _operands_on_units(a.dtype, target)
+        on_units = _operands_on_units(a, target)
         options = ranked(problem, target.device, on_units=on_units, may_split=may_split, unpacks=unpacks)
         if target.device.is_software:
             options = [(COMPACT, 1), *options]
@@ -77,10 +77,10 @@ def batched_product(a: Tensor, b: Tensor, target: Target) -> Tensor:
     return _in_parts(a, b, tile, parts)
 
 
-def _operands_on_units(dtype: DType, target: Target) -> Operands | None:
-    if (shape := target.matrix_units_for(dtype)) is not None:
+def _operands_on_units(a: Tensor, target: Target) -> Operands | None:
+    if (shape := target.matrix_units_for(a.dtype)) is not None:
         return cast(Operands, shape.operands)
-    return "split" if target.splits_operands(dtype) else None
+    return "split" if target.splits_operands(a.dtype) and dims.is_static(a.shape[2:]) else None
 
 
 def _tiled(a: Tensor, b: Tensor, tile: AnyTile, dtype: DType) -> Tensor:

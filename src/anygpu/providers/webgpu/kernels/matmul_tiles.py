@@ -126,12 +126,8 @@ class UnitTile:
 UNIT_TILES = (
     UnitTile(128, 128, 64, 32, 64),
     UnitTile(128, 128, 32, 64, 64),
-    UnitTile(128, 128, 64, 64, 64),
-    UnitTile(128, 256, 32, 64, 64),
     UnitTile(128, 64, 64, 32, 64),
     UnitTile(128, 64, 64, 32, 32),
-    UnitTile(64, 128, 64, 32, 64),
-    UnitTile(64, 64, 128, 32, 32),
     UnitTile(64, 64, 64, 32, 32),
     UnitTile(64, 64, 32, 32, 32),
     UnitTile(32, 64, 64, 16, 32, 2),
@@ -140,17 +136,13 @@ UNIT_TILES = (
 )
 SPLIT_TILES = (
     UnitTile(128, 128, 32, 32, 32, operands="split"),
-    UnitTile(128, 128, 32, 64, 32, operands="split"),
     UnitTile(128, 64, 32, 32, 32, operands="split"),
-    UnitTile(128, 64, 32, 64, 32, operands="split"),
     UnitTile(64, 128, 32, 32, 32, operands="split"),
-    UnitTile(64, 64, 64, 32, 32, operands="split"),
     UnitTile(64, 64, 32, 32, 32, operands="split"),
-    UnitTile(64, 64, 64, 16, 32, operands="split"),
-    UnitTile(32, 64, 64, 16, 32, operands="split"),
-    UnitTile(32, 32, 64, 16, 16, operands="split"),
     UnitTile(32, 32, 32, 16, 16, operands="split"),
 )
+# The units truncate their sums. On an H100, this many terms of one sign come out 1.3e-5 too small.
+_LONGEST_SPLIT_SUM = 2048
 F32_UNIT_TILES = (
     UnitTile(64, 64, 16, 32, 32, operands="f32", pack=4),
     UnitTile(32, 64, 32, 16, 32, operands="f32", pack=4),
@@ -219,7 +211,8 @@ def cost(problem: Problem, tile: AnyTile, parts: int, device: DeviceProfile, *, 
         if tile.operands == "i8":
             per_product, latency_per_product = 2 * per_product, 2 * latency_per_product
         if tile.split:
-            per_product, per_result, latency_per_product = 3 * per_product, 2 * per_result, 3 * latency_per_product
+            per_product, latency_per_product = 1e-6 * slowness + 8e-5 * edges, 3 * latency_per_product
+            step_latency, start = 0.6, 6.0
     else:
         threads, registers = tile.threads, tile.held + 80
         reloads = (1 / tile.thread_rows + 1 / tile.thread_columns) * (2.83e-6 if tile.pages else 7.6e-7)
@@ -267,9 +260,13 @@ def _handicapped(problem: Problem, tile: AnyTile, parts: int, device: DeviceProf
     unwanted = tile in _SELDOM_BEST or (parts > 1 and (compiles_slowly or fills_device))
     # A tile that spills stays a candidate for tuning, and for a device on which they all do.
     spilling = 2 + spills / 8 if (spills := lacking(tile, device)) else 1
-    # The default speed of the units is a guess, and three products in place of one would lose much by a wrong one.
-    is_risky = isinstance(tile, UnitTile) and tile.split and device.unit.matrix_speed < ComputeUnit().matrix_speed + 1
-    return cost(problem, tile, parts, device, unpacks=unpacks) * (3 if is_risky else 1.3 if unwanted else 1) * spilling
+    handicap = 1.3 if unwanted else 1
+    if isinstance(tile, UnitTile) and tile.split:
+        # It compiles slowly. And the default speed of the units is a guess, by which three products could lose much.
+        handicap = 3 if device.unit.matrix_speed <= ComputeUnit().matrix_speed else 1.18
+    elif isinstance(tile, UnitTile) and tile.operands == "f16" and tile.rows > tile.columns:
+        handicap *= 1.15  # where a square tile has no waste, that is quicker than `cost` says
+    return cost(problem, tile, parts, device, unpacks=unpacks) * handicap * spilling
 
 
 @lru_cache(maxsize=4096)
@@ -284,6 +281,8 @@ def ranked(
     scores = {}
     for tile in tiles:
         counts = [1, *(parts for parts in splits if problem.depth % (parts * tile.depth) == 0)]
+        if isinstance(tile, UnitTile) and tile.split:
+            counts = [parts for parts in counts if problem.depth <= parts * _LONGEST_SPLIT_SUM]
         costs = sorted((_handicapped(problem, tile, parts, device, unpacks), parts) for parts in counts)
         # A tile's further splits move back, so that tuning tries several tiles among its first few candidates.
         for place, (microseconds, parts) in enumerate(costs):

@@ -35,6 +35,7 @@ _COPIED_BYTES = 64 << 20  # to and from, more than most caches hold
 _MANY_QUADS = 48  # 192 registers: with them, a thread has more than 128 or it spills
 _FRAGMENTS = 8
 _PRODUCT_SHARE = 0.55  # of the multipliers' peak. An H200's large products reach 37 of 67 TFLOP/s
+_UNITS_SHARE = 0.7  # of the matrix units' peak, which gives an H100 the speed that the table has
 _FACTOR_AND_TERM = np.array([0.5, 1], np.float32).view(UINT32)
 _FAR_HIGHER = 1.3
 _FIRST_PAUSE, _LONGEST_PAUSE = 3600.0, 30 * 86400.0
@@ -78,7 +79,9 @@ def corrected(profile: DeviceProfile, rates: Rates) -> DeviceProfile:
     is_roomy = rates.many_registers > rates.all_units / 2
     unit = profile.unit._replace(thread_registers=255) if is_roomy else profile.unit
     if rates.matrices:
-        unit = unit._replace(matrix_speed=_coarse(rates.matrices / rates.all_units, steps=2))
+        unit = unit._replace(
+            matrix_speed=_coarse(_UNITS_SHARE / _PRODUCT_SHARE * rates.matrices / rates.all_units, steps=2)
+        )
     return replace(
         profile,
         unit=unit,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from functools import partial
 from queue import SimpleQueue
 
@@ -13,6 +14,7 @@ from anygpu.threads import Workers
 
 THREADS = min(8, os.cpu_count() or 1)
 _WORTH_A_THREAD = 640 << 10
+_STRETCH = 4 << 20
 _CACHE_LINE = 64
 _TURNED_AT_ONCE = 128
 
@@ -37,7 +39,11 @@ def _copy_all(pairs: list[tuple[Array, Array]]) -> None:
     for destination, source in pairs[1:]:
         _copiers.post(partial(_copy, destination, source, reports))
     pairs[0][0][...] = pairs[0][1]
-    for _ in pairs[1:]:
+    _await(reports, len(pairs) - 1)
+
+
+def _await(reports: SimpleQueue[Exception | None], count: int) -> None:
+    for _ in range(count):
         if (error := reports.get()) is not None:
             raise error
 
@@ -49,6 +55,25 @@ def copy_bytes(destination: Array, source: Array) -> None:
         return
     step = -(-source.size // (parts * _CACHE_LINE)) * _CACHE_LINE
     _copy_all([(destination[at : at + step], source[at : at + step]) for at in range(0, source.size, step)])
+
+
+def copied_in_order(destination: Array, source: Array) -> Iterator[tuple[int, int]]:
+    """Yields the start and the stop of each stretch once it is copied, so that the device can take it meanwhile."""
+    if source.size < 2 * _STRETCH:
+        copy_bytes(destination, source)
+        yield 0, source.size
+        return
+    stretches, step = [], _STRETCH // THREADS // _CACHE_LINE * _CACHE_LINE
+    for start in range(0, source.size, _STRETCH):
+        stop = min(start + _STRETCH, source.size)
+        reports: SimpleQueue[Exception | None] = SimpleQueue()
+        pieces = [slice(at, min(at + step, stop)) for at in range(start, stop, step)]
+        for piece in pieces:
+            _copiers.post(partial(_copy, destination[piece], source[piece], reports))
+        stretches.append((start, stop, len(pieces), reports))
+    for start, stop, count, reports in stretches:
+        _await(reports, count)
+        yield start, stop
 
 
 def as_bytes(array: Array) -> Array:

@@ -59,7 +59,7 @@ class Pinned:
         """After a fork, some kernels give the page that we write to the child, and with it the GPU's view."""
         self._retired, self._blocks = self._retired + self._blocks, []
 
-    def for_result(self, size: int) -> tuple[Block, Array] | None:
+    def lend(self, size: int) -> tuple[Block, Array] | None:
         """A block and that many of its bytes, if one can be had."""
         capacity = 1 << (size - 1).bit_length()
         alike = [block for block in self._blocks if block.pages.size == capacity]

@@ -126,6 +126,8 @@ class Replay:
         results: list[Any] = [None] * len(keep)
         given: Given = {}
         unchecked: list[GpuArray] = []
+        # Pinning takes longer than it saves once, so it waits for a second run.
+        pins, borrowed = total > 0 and self.recording is not None, []
         for n, slot in self._inputs:
             data = inputs[slot]
             if isinstance(data, GpuArray) and data.buffer.device is device:
@@ -134,7 +136,10 @@ class Replay:
                     unchecked.append(data)
             else:
                 given[n] = memory.pooled(("input", slot), sizes.buffer_bytes[n])
-                (transfers.upload_for_a_wait if total else transfers.upload)(given[n], np.asarray(data))
+                if pins:
+                    borrowed.append(transfers.upload_for_a_wait(given[n], np.asarray(data)))
+                else:
+                    transfers.upload(given[n], np.asarray(data))
         repeated = _repeated(inputs) if self._overwriting else ()
         for n, slot in self._overwriting:
             if isinstance(data := inputs[slot], GpuArray) and data.verdict is not None and data.buffer.device is device:
@@ -147,11 +152,10 @@ class Replay:
         for n, key in roles.pooled:
             given[n] = memory.pooled(key, sizes.buffer_bytes[n])
 
-        # Pinning takes longer than it saves once, so it waits for a second run.
         staged, delivered = roles.fetched, []
-        if total >= LEAST_BYTES and self.recording is not None:
+        if total >= LEAST_BYTES and pins:
             for n in roles.fetched:
-                if (size := sizes.buffer_bytes[n]) >= LEAST_BYTES and (lent := pinned_of(device).for_result(size)):
+                if (size := sizes.buffer_bytes[n]) >= LEAST_BYTES and (lent := pinned_of(device).lend(size)):
                     results[n] = lent[1].view(self._dtypes[n]).reshape(sizes.shapes[n])
                     staged, total = tuple(other for other in staged if other != n), total - aligned(size)
                     delivered.append((given[n], lent[0], size))

@@ -13,7 +13,7 @@ import numpy as np
 
 from anygpu.graph.dtypes import Array, DType
 from anygpu.providers.webgpu.runtime.chain import Buffers, Chain, stretches
-from anygpu.providers.webgpu.runtime.copying import as_bytes, copy_bytes
+from anygpu.providers.webgpu.runtime.copying import as_bytes, copied_in_order, copy_bytes
 from anygpu.providers.webgpu.runtime.device import COPY_DST, COPY_SRC, MAP_READ, MAP_WRITE, Buffer, Device
 from anygpu.providers.webgpu.runtime.pinned import LEAST_BYTES, Block, pinned_of
 
@@ -59,13 +59,19 @@ class Transfers:
             self.copy(staging, buffer, start + offset, words(piece.size))
             self._spent = staging
 
-    def upload_for_a_wait(self, buffer: Buffers, array: Array) -> None:
-        """The caller waits for the device before the array can change, so the device may read it where it lies."""
-        is_direct = array.nbytes >= LEAST_BYTES and array.flags.c_contiguous and isinstance(buffer, Buffer)
-        if is_direct and (found := pinned_of(self._device).holding(array)):
-            self.copy(found[0], buffer, 0, words(array.nbytes), found[1])  # type: ignore[arg-type]
-        else:
-            self.upload(buffer, array)
+    def upload_for_a_wait(self, buffer: Buffers, array: Array) -> object:
+        """Through pinned memory, if the array is in some or some is free. Hold the result until the wait."""
+        pinned, size = pinned_of(self._device), array.nbytes
+        if size >= LEAST_BYTES and array.flags.c_contiguous and isinstance(buffer, Buffer):
+            if found := pinned.holding(array):
+                self.copy(found[0], buffer, 0, words(size), found[1])
+                return None
+            if lent := pinned.lend(size):
+                for start, stop in copied_in_order(lent[1], as_bytes(array)):
+                    self.copy(lent[0], buffer, start, words(stop - start), start)
+                return lent
+        self.upload(buffer, array)
+        return None
 
     def deliver(self, copies: Sequence[tuple[Buffer, Block, int]], staging: Buffer, offset: int) -> None:
         """Into pinned blocks, which cannot be waited for. So a word at `offset` in `staging` is written after them."""
