@@ -81,7 +81,7 @@ def _serve(connection, folder, name):
             try:
                 connection.send((getattr(runners, method)(*arguments), None))
             except Exception as error:
-                connection.send((None, f"{type(error).__name__}: {error}"[:400]))
+                connection.send((None, f"{type(error).__name__}: {error}"[:1000]))
 
 
 def _context_for(settings):

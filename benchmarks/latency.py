@@ -25,6 +25,7 @@ _ROUNDS = 3
 _WARM_UP_SECONDS = 0.5  # an idle card takes this long to reach its full clock
 _OWN_PATIENCE = 6  # anygpu's columns matter most, so it is waited for so many times as long as a peer
 _PACKAGES = re.compile(r"anygpu|wgpu.*|onnx.*|torch.*|transformers|numpy|nvidia-(cudnn|cublas|cuda-runtime).*")
+_NO_MEMORY = re.compile(r"out.?of.?(device.?)?memory|failed to allocate|alloc(ation)?_failed", re.IGNORECASE)
 _SETTINGS = [setting for settings in PEERS.values() for setting in settings]
 F32_TOLERANCE = 1e-4
 _F16_TOLERANCE = 1e-2
@@ -122,7 +123,7 @@ def _measured(arguments):
             print(f"{len(group)} compiled in {time.monotonic() - start:.0f} s", file=sys.stderr, flush=True)
             for name, contestants in compiled.items():
                 result = _measure(name, contestants, arguments, warm_up=name == group[0])
-                if len(group) > 1 and re.search(r"out.?of.?memory|alloc", str(result["failures"]), re.IGNORECASE):
+                if len(group) > 1 and any(map(_NO_MEMORY.search, result["failures"].values())):
                     groups.append([name])  # again, with the GPU's memory to itself
                 yield name, result
 
