@@ -307,12 +307,12 @@ class Device:
         commands = self.checked.wgpuCommandEncoderFinish(encoder, self.ffi.NULL)
         return self.ffi.gc(commands, self.binding.release_commands)
 
-    def submit(self, commands: Any) -> None:
+    def submit(self, *commands: Any) -> None:
         self.untouched = 0
         if self.binding.aborts_when_lost and time.perf_counter() > self.trusted_until:
-            self._shelter(self.checked.wgpuQueueSubmit, self.queue, 1, [commands])
+            self._shelter(self.checked.wgpuQueueSubmit, self.queue, len(commands), commands)
         else:
-            self.checked.wgpuQueueSubmit(self.queue, 1, [commands])
+            self.checked.wgpuQueueSubmit(self.queue, len(commands), commands)
 
     def poll(self, future: Any, *, block: bool) -> None:
         if self.binding.aborts_when_lost and (block or time.perf_counter() > self.trusted_until):

@@ -127,7 +127,7 @@ class Replay:
         given: Given = {}
         unchecked: list[GpuArray] = []
         # Pinning takes longer than it saves once, so it waits for a second run.
-        pins, borrowed = total > 0 and self.recording is not None, []
+        pins, held, uploads = total > 0 and self.recording is not None, list[object](), []
         for n, slot in self._inputs:
             data = inputs[slot]
             if isinstance(data, GpuArray) and data.buffer.device is device:
@@ -137,7 +137,7 @@ class Replay:
             else:
                 given[n] = memory.pooled(("input", slot), sizes.buffer_bytes[n])
                 if pins:
-                    borrowed.append(transfers.upload_for_a_wait(given[n], np.asarray(data)))
+                    uploads += transfers.upload_for_a_wait(given[n], np.asarray(data), held)
                 else:
                     transfers.upload(given[n], np.asarray(data))
         repeated = _repeated(inputs) if self._overwriting else ()
@@ -163,10 +163,11 @@ class Replay:
         staging = transfers.readback(total)
         recording, steady = self._recording_for(sizes, staged, given, staging)
         encoded, recording.encoded = recording.encoded, []
-        for commands in encoded or self._encode(recording, given):
-            device.submit(commands)
-        if delivered:
-            transfers.deliver(delivered, staging, total - aligned(4))
+        for number, commands in enumerate(encoded or self._encode(recording, given), 1):
+            delivers = delivered and number == len(recording.submissions)
+            after = [transfers.delivery(delivered, staging, total - aligned(4))] if delivers else []
+            device.submit(*uploads, commands, *after)
+            uploads = []
         if total:
             staging.start_mapping(MAP_READ, total)
         transfers.ready_staging()

@@ -59,27 +59,32 @@ class Transfers:
             self.copy(staging, buffer, start + offset, words(piece.size))
             self._spent = staging
 
-    def upload_for_a_wait(self, buffer: Buffers, array: Array) -> object:
-        """Through pinned memory, if the array is in some or some is free. Hold the result until the wait."""
+    def upload_for_a_wait(self, buffer: Buffers, array: Array, held: list[object]) -> list[Any]:
+        """Through pinned memory, if the array is in some or some is free. The caller keeps `held` until its wait.
+
+        Gives the commands that are still to be submitted, since a submission of their own would delay the run.
+        """
         pinned, size = pinned_of(self._device), array.nbytes
         if size >= LEAST_BYTES and array.flags.c_contiguous and isinstance(buffer, Buffer):
             if found := pinned.holding(array):
-                self.copy(found[0], buffer, 0, words(size), found[1])
-                return None
+                return [self._copying(found[0], buffer, 0, words(size), found[1])]
             if lent := pinned.lend(size):
+                held.append(lent)
                 for start, stop in copied_in_order(lent[1], as_bytes(array)):
-                    self.copy(lent[0], buffer, start, words(stop - start), start)
-                return lent
+                    commands = self._copying(lent[0], buffer, start, words(stop - start), start)
+                    if stop == size:
+                        return [commands]
+                    self._device.submit(commands)
         self.upload(buffer, array)
-        return None
+        return []
 
-    def deliver(self, copies: Sequence[tuple[Buffer, Block, int]], staging: Buffer, offset: int) -> None:
+    def delivery(self, copies: Sequence[tuple[Buffer, Block, int]], staging: Buffer, offset: int) -> Any:
         """Into pinned blocks, which cannot be waited for. So a word at `offset` in `staging` is written after them."""
         device, encoder = self._device, self._device.encoder()
         for source, block, size in copies:
             device.lib.wgpuCommandEncoderCopyBufferToBuffer(encoder, source.handle, 0, block.handle, 0, words(size))
         device.lib.wgpuCommandEncoderClearBuffer(encoder, staging.handle, offset, 4)
-        device.submit(device.finish(encoder))
+        return device.finish(encoder)
 
     def ready_staging(self) -> None:
         """The bookkeeping between two uploads. A run calls this once the device has work, so that it costs no time."""
@@ -90,11 +95,14 @@ class Transfers:
             if self._staging[0] is not None:
                 self._staging[0].is_waiting()  # which takes note of a finished mapping
 
-    def copy(self, source: Buffer | Block, destination: Buffer, offset: int, size: int, start: int = 0) -> None:
+    def copy(self, source: Buffer, destination: Buffer, offset: int, size: int, start: int = 0) -> None:
         """From `start` in the source to `offset` in the destination."""
+        self._device.submit(self._copying(source, destination, offset, size, start))
+
+    def _copying(self, source: Buffer | Block, destination: Buffer, offset: int, size: int, start: int) -> Any:
         device, encoder = self._device, self._device.encoder()
         device.lib.wgpuCommandEncoderCopyBufferToBuffer(encoder, source.handle, start, destination.handle, offset, size)
-        device.submit(device.finish(encoder))
+        return device.finish(encoder)
 
     def duplicate(self, source: Buffers, destination: Buffers, size: int) -> None:
         for link, _, whole in stretches(source, 0, size):
