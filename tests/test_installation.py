@@ -6,31 +6,13 @@ import shutil
 import subprocess
 import sys
 import venv
-import zipfile
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
+from tests.environments import CLEAN, ROOT, Environment, call, wheel
 from tests.support import WEBGPU, assert_close, normal, oracle, single_node
-
-ROOT = Path(__file__).parents[1]
-CLEAN = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "VIRTUAL_ENV")}
-
-
-def call(*command, cwd=None):
-    done = subprocess.run(command, cwd=cwd, env=CLEAN, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
-def wheel(folder):
-    call(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, ROOT)
-    with zipfile.ZipFile(path := next(folder.glob("anygpu-*.whl"))) as archive:
-        names = [name for name in archive.namelist() if "/kernels/" in name]
-    assert sum("/precompiled/" in name for name in names) == sum(name.endswith(".wgsl") for name in names) > 0
-    return path
 
 
 def git_url(folder):
@@ -63,3 +45,40 @@ def test_installs_into_a_clean_environment_and_runs(tmp_path, source):
         "print(importlib.metadata.version('onnxruntime'), *onnxruntime.InferenceSession('model.onnx').get_providers())"
     )
     assert WEBGPU in call(programs / "anygpu", "exec", "--provider", "webgpu", "script.py", cwd=tmp_path)
+
+
+TEN_LINES = """
+import sys
+import numpy as np
+import anygpu
+
+anygpu.install_as_onnxruntime("WebGpuExecutionProvider", {"binding": sys.argv[1]})
+import onnxruntime
+session = onnxruntime.InferenceSession("model.onnx")
+np.save("y.npy", session.run(None, dict(np.load("x.npz")))[0])
+print(session.get_providers()[0], session.compiled_model.provider.describe())
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.download
+@pytest.mark.parametrize(("extra", "bindings"), [("", ["wgpu"]), ("[dawn]", ["dawn", "wgpu"])], ids=["plain", "dawn"])
+def test_a_pyinstaller_build_runs_on_webgpu(tmp_path, extra, bindings):
+    environment = Environment(tmp_path / "environment")
+    environment.install(f"{wheel(tmp_path)}{extra}", "pyinstaller")
+    (tmp_path / "program.py").write_text(TEN_LINES)
+    call(environment.programs / "pyinstaller", "program.py", *["--onefile"] * (not extra), cwd=tmp_path)
+    shutil.rmtree(environment.folder)
+    program = shutil.which("program", path=tmp_path / "dist" / ("program" if extra else ""))
+
+    model, feed = single_node("Conv", [normal(1, 4, 6, 6), normal(8, 4, 3, 3)], constant=[1])
+    onnx.save(model, tmp_path / "model.onnx")
+    np.savez(tmp_path / "x.npz", **feed)
+    cached = CLEAN | {"ANYGPU_CACHE_DIR": str(tmp_path / "cache"), "ANYGPU_CACHE_MB": "100"}
+    for binding in bindings * 2:  # compiling, and then from the cache
+        done = subprocess.run([program, binding], cwd=tmp_path, env=cached, capture_output=True, text=True)
+        assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
+        assert done.stdout.startswith(WEBGPU) and f"{binding})" in done.stdout
+        assert_close([np.load(tmp_path / "y.npy")], oracle(model, feed))
+        (tmp_path / "y.npy").unlink()
+    assert any((tmp_path / "cache").glob("*.programs"))

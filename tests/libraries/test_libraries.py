@@ -1,43 +1,19 @@
 """Unmodified libraries give the same results under `anygpu exec` as on onnxruntime. They need the extra `test-slow`."""
 
-import json
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFont
 
-from anygpu.providers import webgpu
 from tests import downloads
-from tests.support import WEBGPU_OPTIONS, relative_error
+from tests.builder_models import builder_model
+from tests.libraries.running import on_onnxruntime, on_webgpu
+from tests.support import relative_error
 
 pytestmark = [pytest.mark.slow, pytest.mark.download]
 
 ROOT = Path(__file__).parents[2]
-
-
-def call(prefix, program, *arguments):
-    command = [sys.executable, *prefix, Path(__file__).parent / "programs" / program, *arguments]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout), done.stderr
-
-
-def on_onnxruntime(program, *arguments):
-    return call([], program, *arguments)[0]
-
-
-def on_webgpu(program, *arguments, sessions):
-    """Each of the program's sessions is on a WebGPU adapter, with no CPU provider to fall back on."""
-    options = [f"--option={name}={value}" for name, value in WEBGPU_OPTIONS.items()]
-    prefix = ["-m", "anygpu", "exec", "--provider", "webgpu", "--no-cpu-fallback", "--verbose", *options]
-    result, log = call(prefix, program, *arguments)
-    places = [line.partition(" runs on ")[2] for line in log.splitlines() if line.startswith("anygpu: ")]
-    assert len(places) == sessions
-    assert set(places) <= set(map(str, webgpu.list_adapters(WEBGPU_OPTIONS.get("binding"))))
-    return result
 
 
 def test_rapidocr(tmp_path):
@@ -73,3 +49,8 @@ def test_fastembed_and_its_workers():
         downloads.hub_file("Xenova/all-MiniLM-L6-v2", file)
     folder = downloads.minilm().parents[1]
     assert relative_error(on_webgpu("embed.py", folder, sessions=3), on_onnxruntime("embed.py", folder)) < 1e-4
+
+
+def test_onnxruntime_genai_finds_the_installed_native_code():
+    folder = builder_model("llama")
+    assert on_webgpu("decode.py", folder, sessions=0) == on_onnxruntime("decode.py", folder)

@@ -123,4 +123,5 @@ def check_operators(model: Model) -> None:
                 unknown.setdefault(".".join(filter(None, name)), node.name)
     if unknown:
         listed = ", ".join(f"{operator} (node {name!r})" for operator, name in sorted(unknown.items()))
-        raise Unsupported(f"the model uses operators that anygpu does not have: {listed}")
+        hint = schemas.upgrade_hint(model.graph.opsets.get("", 0))
+        raise Unsupported(f"the model uses operators that anygpu does not have: {listed}{hint}")

@@ -33,20 +33,26 @@ def _type_text(dtype: DType) -> str:
     return f"tensor({TensorProto.DataType.Name(helper.np_dtype_to_tensor_dtype(dtype)).lower()})"
 
 
+def _types(schema: Any, parameter: Any) -> list[str]:
+    """Not `parameter.types`, which raises in onnx 1.20."""
+    constraints = {each.type_param_str: each.allowed_type_strs for each in schema.type_constraints}
+    return list(constraints.get(parameter.type_str, [parameter.type_str]))
+
+
 @lru_cache(maxsize=4096)
 def _complaint(domain: str, operator: str, opset: int, dtypes: tuple[DType | None, ...]) -> str | None:
     schema = _schema(domain, operator, opset)
     if schema is None or not schema.inputs:
         return None
     newest = _schema(domain, operator, _NEWEST) or schema
-    later = {parameter.name: parameter.types for parameter in newest.inputs}
+    later = {parameter.name: _types(newest, parameter) for parameter in newest.inputs}
     bound: dict[str, tuple[int, DType]] = {}
     for place, dtype in enumerate(dtypes):
         parameter = schema.inputs[min(place, len(schema.inputs) - 1)]
         if dtype is None or (place >= len(schema.inputs) and parameter.option.name != "Variadic"):
             continue
         # Real files use types that only a later opset allows.
-        allowed = {*parameter.types, *later.get(parameter.name, ())}
+        allowed = {*_types(schema, parameter), *later.get(parameter.name, ())}
         is_boxed_map = dtype == STRING and all(text.startswith("map(") for text in allowed)
         if _type_text(dtype) not in allowed and not is_boxed_map:
             return f"input {place} is {_type_text(dtype)}, but {parameter.name} takes {', '.join(sorted(allowed))}"
@@ -59,7 +65,7 @@ def _complaint(domain: str, operator: str, opset: int, dtypes: tuple[DType | Non
 def check_types(node: Node, inputs: Sequence[Value], opset: int) -> None:
     dtypes = tuple(value.dtype if isinstance(value, Tensor) else None for value in inputs)
     if (complaint := _complaint(node.domain, node.operator, opset, dtypes)) is not None:
-        raise InvalidArgument(complaint)
+        raise InvalidArgument(complaint + upgrade_hint(opset))
 
 
 def output_count(node: Node, opset: int) -> int:
@@ -75,6 +81,12 @@ def output_count(node: Node, opset: int) -> int:
 def is_built_in(domain: str, operator: str, opset: int) -> bool:
     """Whether ONNX Runtime runs its own operator, even where the model has a function of that name."""
     return (domain, operator) in OPERATORS and (bool(domain) or _schema(domain, operator, opset) is not None)
+
+
+def upgrade_hint(opset: int) -> str:
+    """For an error that may come from an onnx package that is older than the model."""
+    known = onnx.defs.onnx_opset_version()
+    return f"; onnx {onnx.__version__} knows opsets up to {known}, so upgrading it may help" * (opset > known)
 
 
 def is_function(domain: str, operator: str, opset: int) -> bool:

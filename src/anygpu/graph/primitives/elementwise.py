@@ -10,7 +10,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from anygpu.graph.dims import Shape, same
-from anygpu.graph.dtypes import BOOL, FLOAT32, INT64, Array, DType, carrier, is_float, is_integer, widen
+from anygpu.graph.dtypes import (
+    BOOL,
+    FLOAT32,
+    INT64,
+    Array,
+    DType,
+    carrier,
+    highest,
+    is_float,
+    is_integer,
+    lowest,
+    widen,
+)
 from anygpu.graph.primitives.base import Primitive
 
 if TYPE_CHECKING:
@@ -159,6 +171,8 @@ class Cast(Primitive):
             x = x.astype(INT64)
         if is_float(x.dtype) and self.dtype.kind in "iu" and self.dtype.itemsize < 4:
             x = x.astype(INT64)  # NumPy leaves a float past a narrow type's range undefined
+        if is_float(x.dtype) and self.dtype.kind == "V" and is_integer(self.dtype):  # as ml_dtypes does only from 0.7
+            x = np.where((x > lowest(self.dtype) - 1) & (x < highest(self.dtype) + 1), x, 0)
         return x.astype(self.dtype if self.rounds else carrier(self.dtype), copy=False)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
@@ -70,8 +71,8 @@ class Buffer:
         self._free = (lib.wgpuBufferDestroy, lib.wgpuBufferRelease)
         device.peak_allocated = max(device.peak_allocated, device.allocated)
 
-    def __del__(self) -> None:
-        if hasattr(self, "_free"):
+    def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:  # modules may be cleared by then
+        if hasattr(self, "_free") and not is_exiting():
             self.device.allocated -= self.size
             self.device.retired.append((self._free, self.handle, self._status))
             self.device.collect()

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable, Sequence
+import sys
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -47,8 +48,8 @@ class GpuArray(DeviceArray):
         self._role = role
         self._owner = owner
 
-    def __del__(self) -> None:
-        if self._owner is not None:
+    def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:  # modules may be cleared by then
+        if self._owner is not None and not is_exiting():
             self._owner.give_back(self.buffer, self._role)
 
     def fetch(self, arrays: Sequence[Any]) -> list[Array]:
