@@ -1,9 +1,12 @@
 import json
+import re
+from dataclasses import replace
 
 import onnx
 import pytest
 
 from anygpu.cli import main
+from anygpu.providers.webgpu.runtime.device import Device
 from tests.support import WEBGPU, WEBGPU_OPTIONS, make_model, node, normal
 
 
@@ -39,3 +42,19 @@ def classifier(tmp_path):
     model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "batch"
     onnx.save(model, tmp_path / "classifier.onnx")
     return tmp_path / "classifier.onnx"
+
+
+@pytest.fixture
+def plant(monkeypatch):
+    """Makes tanh wrong in each shader that `chosen` accepts."""
+
+    def with_fault(chosen):
+        def faulty(shader):
+            if "tanh(" not in shader.source or not chosen(shader):
+                return shader
+            return replace(shader, source=re.sub(r"(?<!fn )\b(\w*tanh\()", r"0.9 * \1", shader.source))
+
+        pipeline = Device.pipeline
+        monkeypatch.setattr(Device, "pipeline", lambda device, shader: pipeline(device, faulty(shader)))
+
+    return with_fault

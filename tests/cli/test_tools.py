@@ -1,7 +1,7 @@
 """devices, explain, check and bench."""
 
 import re
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 import numpy as np
 import onnx
@@ -10,7 +10,6 @@ import pytest
 from anygpu.cli import peer
 from anygpu.cli.divergence import difference
 from anygpu.providers import webgpu
-from anygpu.providers.webgpu.runtime.device import Device
 from tests.support import CPU, WEBGPU, make_model, node, normal, open_session
 
 NODES = ["MatMul node 'hidden'", "Add node 'shift'", "Tanh node 'squash'", "MatMul node 'scores'"]
@@ -66,22 +65,6 @@ def test_explain_counts_the_read_back_that_a_shape_needs_on_webgpu():
     feed = {"x": normal(900)}
     model = make_model([node("Relu", ["x"], ["y"]), node("NonZero", ["y"], ["places"])], feed)
     assert open_session(model, WEBGPU).explain(feed).count("read-back") == 2
-
-
-@pytest.fixture
-def plant(monkeypatch):
-    """Makes tanh wrong in each shader that `chosen` accepts."""
-
-    def with_fault(chosen):
-        def faulty(shader):
-            if "tanh(" not in shader.source or not chosen(shader):
-                return shader
-            return replace(shader, source=re.sub(r"(?<!fn )\b(\w*tanh\()", r"0.9 * \1", shader.source))
-
-        pipeline = Device.pipeline
-        monkeypatch.setattr(Device, "pipeline", lambda device, shader: pipeline(device, faulty(shader)))
-
-    return with_fault
 
 
 @pytest.mark.parametrize("against", ["cpu", "onnxruntime"])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import copy
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,9 +11,11 @@ from typing import Any
 
 import onnx
 
+from anygpu.api.options import NO_CACHE_ENTRY, SessionOptions
 from anygpu.api.providers import CPU
 from anygpu.cli import peer
-from anygpu.cli.divergence import Difference, Divergence, Probe, difference, first_divergence
+from anygpu.cli.descent import Descent
+from anygpu.cli.divergence import Difference, Divergence, Probe, Reader, difference
 from anygpu.cli.inputs import add_input_arguments, blaming_invention, make_feed
 from anygpu.cli.output import add_json_argument, print_json, print_table, progress
 from anygpu.cli.sessions import add_model_argument, add_provider_arguments, model_path, session_arguments
@@ -49,16 +52,20 @@ def main(arguments: argparse.Namespace) -> int:
     )
     feed = make_feed(probe, arguments)
     tolerance = _default_tolerance(probe.graph) if arguments.tolerance is None else arguments.tolerance
-    names = list(dict.fromkeys(output.name for output in probe.get_outputs()))
+    names = list(probe.compiled_model.output_names)
     with progress("Comparing the outputs"), blaming_invention(feed, arguments):
-        actual, expected = probe.values(names, feed), _reference(against, path, names, feed)
+        actual = probe.reader(names)(feed)
+        if against == "cpu":
+            expected = Probe(path, providers=[CPU]).reader(names)(feed)
+        else:
+            expected = _on_onnxruntime(_without_data(path), names, path)(feed)
     outputs = {name: difference(actual[name], expected[name]) for name in names}
     passed = all(each.error <= tolerance for each in outputs.values())
     divergence = None
     if not passed:
         with progress("Looking for the first node that diverges"):
-            names = [name for node in probe.live_nodes() for name in node.outputs if name]
-            divergence = first_divergence(probe, feed, _reference(against, path, names, feed), tolerance)
+            descent = _descent(probe, path, against, arguments, tolerance)
+            divergence = descent.innermost(_without_data(path), probe, feed)
 
     report = {
         "device": probe.compiled_model.provider.describe(),
@@ -78,18 +85,40 @@ def _default_tolerance(graph: Body) -> float:
     return _HALF_TOLERANCE if has_halves else _TOLERANCE
 
 
-def _reference(against: str, path: Path, names: Sequence[str], feed: Mapping[str, Any]) -> dict[str, Any]:
-    if against == "cpu":
-        return Probe(path, providers=[CPU]).values(names, feed)
-    model = onnx.load(path, load_external_data=False)
-    present = {output.name for output in model.graph.output}
+def _descent(probe: Probe, path: Path, against: str, arguments: argparse.Namespace, tolerance: float) -> Descent:
+    """Its models are in memory, so they are handed the external data that was read for the whole one."""
+    (options, providers), on_cpu = session_arguments(arguments), SessionOptions()
+    names, contents = probe.model.interface.data_files, probe.compiled_model.definition.contents
+    files = [contents.data_file(name, "a tensor").contents.tobytes() for name in names]
+    for each in (options, on_cpu):
+        each.add_session_config_entry(NO_CACHE_ENTRY, "1")
+        each.add_external_initializers_from_files_in_memory(names, files, [*map(len, files)])
+    providers = providers or [*probe.get_provider_options().items()][:1]  # without another warning
+
+    def reference(model: onnx.ModelProto, names: Sequence[str]) -> Reader:
+        return Probe(model, on_cpu, [CPU]).reader(names) if against == "cpu" else _on_onnxruntime(model, names, path)
+
+    return Descent(lambda model: Probe(model, options, providers), reference, tolerance)
+
+
+def _on_onnxruntime(given: onnx.ModelProto, names: Sequence[str], path: Path) -> Reader:
+    model, present = copy.deepcopy(given), {output.name for output in given.graph.output}
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name not in present)
     with peer.onnxruntime() as onnxruntime:
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
         session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=[CPU])
-        return dict(zip(names, session.run(names, dict(feed))))
+
+    def read(feed: Mapping[str, Any]) -> dict[str, Any]:
+        with peer.onnxruntime():
+            return dict(zip(names, session.run(names, dict(feed))))
+
+    return read
+
+
+def _without_data(path: Path) -> onnx.ModelProto:
+    return onnx.load(path, format="protobuf", load_external_data=False)
 
 
 def _plain(found: Difference) -> dict[str, Any]:
@@ -112,6 +141,11 @@ def _described(divergence: Divergence) -> dict[str, Any]:
         "output": divergence.value,
         **_plain(divergence.difference),
         "only_when_fused": divergence.only_when_fused,
+        "inside": [
+            {"operator": outer.operator, "name": outer.name, "part": part, "iteration": iteration}
+            for outer, part, iteration in divergence.inside
+        ],
+        "right_inside": divergence.is_right_inside,
     }
 
 
@@ -126,6 +160,9 @@ def _print_report(report: Mapping[str, Any]) -> None:
     print(f"{'Passed' if report['passed'] else 'FAILED'} at a tolerance of {report['tolerance']:g}")
     if node := report["node"]:
         print(f"\nThe first node that diverges is {node['operator']} node {node['name']!r}")
+        for place in reversed(node["inside"]):
+            when = "" if place["iteration"] is None else f", at iteration {place['iteration']}"
+            print(f"  in the {place['part']} of {place['operator']} node {place['name']!r}{when}")
         for name, value in node["attributes"].items():
             print(f"  attribute {name} = {value}")
         for name, error in node["input_errors"].items():
@@ -133,3 +170,7 @@ def _print_report(report: Mapping[str, Any]) -> None:
         print(f"  output {node['output']!r}: error {_error(node)} ({node['worst']})")
         if node["only_when_fused"]:
             print("  It is right on its own, and wrong when compiled together with the nodes before it.")
+        if node["right_inside"]:
+            print(
+                "  Each call of its body is right on the reference's inputs, so errors add up or arise between calls."
+            )

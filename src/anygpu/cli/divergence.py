@@ -4,36 +4,46 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from anygpu.api.feeds import unboxed
 from anygpu.api.session import InferenceSession
 from anygpu.engine.compiled_model import CompiledModel
-from anygpu.frontend.model import Body, Node, ValueType
+from anygpu.frontend.model import Body, Model, Node, ValueType
 from anygpu.graph.dtypes import is_float
+
+Reader: TypeAlias = Callable[[Mapping[str, Any]], dict[str, Any]]  # from a feed to values, by name
 
 
 class Probe(InferenceSession):
     """A session that can return any value of the main graph. Only those asked for are kept from fusing."""
 
     @property
-    def graph(self) -> Body:
-        return self.compiled_model.definition.decoded().graph
+    def model(self) -> Model:
+        return self.compiled_model.definition.decoded()
 
-    def values(self, names: Sequence[str], feed: Mapping[str, Any]) -> dict[str, Any]:
+    @property
+    def graph(self) -> Body:
+        return self.model.graph
+
+    def reader(self, names: Sequence[str]) -> Reader:
         model = self.compiled_model
         interface = replace(model.interface, outputs=[(name, ValueType("unknown", "unknown")) for name in names])
         probing = CompiledModel(model.definition.showing(interface), model.providers, model.host, model.settings)
-        results = probing.run(*self._arguments(probing, None, feed))
-        return {name: unboxed(result) if name in self._maps else result for name, result in zip(names, results)}
+
+        def read(feed: Mapping[str, Any]) -> dict[str, Any]:
+            results = probing.run(*self._arguments(probing, None, feed))
+            return {name: unboxed(result) if name in self._maps else result for name, result in zip(names, results)}
+
+        return read
 
     def live_nodes(self) -> list[Node]:
         """Those that an output depends on, in running order."""
-        needed, nodes = {output.name for output in self.get_outputs()}, []
+        needed, nodes = set(self.compiled_model.output_names), []
         for node in reversed(self.graph.nodes):
             if needed.intersection(filter(None, node.outputs)):
                 needed.update(node.inputs, node.captures)
@@ -73,6 +83,14 @@ def difference(actual: Any, expected: Any) -> Difference:
     return Difference(float(errors[worst]), f"{actual[worst]!s} at {[*map(int, worst)]}, expected {expected[worst]!s}")
 
 
+class Place(NamedTuple):
+    """A call of a node's subgraph or function."""
+
+    node: Node
+    part: str
+    iteration: int | None
+
+
 @dataclass(frozen=True)
 class Divergence:
     node: Node
@@ -80,6 +98,8 @@ class Divergence:
     difference: Difference
     input_errors: dict[str, float]
     only_when_fused: bool
+    inside: tuple[Place, ...] = ()  # the outermost first
+    is_right_inside: bool = False  # each call of its body, by itself
 
 
 def first_divergence(
@@ -89,7 +109,7 @@ def first_divergence(
     nodes = probe.live_nodes()
 
     def differences(names: Sequence[str]) -> dict[str, Difference]:
-        return {name: difference(value, expected[name]) for name, value in probe.values(names, feed).items()}
+        return {name: difference(value, expected[name]) for name, value in probe.reader(names)(feed).items()}
 
     unfused = differences(list(expected))
 
@@ -107,7 +127,7 @@ def first_divergence(
     # model, reading only what the rest would use, until one is right and the next is wrong.
     def wrong_after(last: int) -> Divergence | None:
         used = {name for node in nodes[last + 1 :] for name in node.inputs + node.captures}
-        used.update(output.name for output in probe.get_outputs())
+        used.update(probe.compiled_model.output_names)
         frontier = [name for node in nodes[: last + 1] for name in node.outputs if name in used and name in expected]
         return next(wrong(differences(frontier), fused=True), None) if frontier else None
 
