@@ -7,6 +7,7 @@ from importlib.metadata import version
 
 import pytest
 
+from tests import elsewhere
 from tests.conformance.cases import node_cases
 from tests.conformance.outcomes import listed
 from tests.environments import ROOT, Environment, call, wheel
@@ -24,21 +25,9 @@ TESTS = [
     "tests/frontend/ops/test_text.py",
     "tests/providers/webgpu/runtime/test_header.py",
     "tests/providers/webnn/test_bridge.py",
+    "tests/providers/cpu",
 ]
-TOOLS = ["filelock", "hypothesis", "json5", "onnx-ir", "playwright", "pytest", "safetensors"]
-RUN_EACH = """
-import pathlib, pickle, sys
-import anygpu
-
-def outcome(model, feeds):
-    try:
-        return anygpu.InferenceSession(model, providers=["CPUExecutionProvider"]).run(None, feeds)
-    except anygpu.AnyGpuError as error:
-        return str(error)
-
-path = pathlib.Path(sys.argv[1])
-path.write_bytes(pickle.dumps({name: outcome(*case) for name, case in pickle.loads(path.read_bytes()).items()}))
-"""
+TOOLS = ["brotli", "filelock", "hypothesis", "json5", "onnx-ir", "playwright", "pytest", "safetensors"]
 
 
 def requirements():
@@ -66,9 +55,9 @@ def test_a_node_case_that_passes_here_passes_there_or_asks_for_a_newer_onnx(envi
     """The cases are those of our own onnx, since an older one has fewer."""
     unusual = {name for provider, name in listed() if provider == CPU}
     cases = {name: replace(case, runs=case.runs[:1]) for name, case in node_cases().items() if name not in unusual}
-    path = tmp_path / "cases"
-    path.write_bytes(pickle.dumps({name: (c.model.SerializeToString(), c.runs[0][0]) for name, c in cases.items()}))
-    call(environment.python, "-c", RUN_EACH, path)
+    runs = {name: (case.model.SerializeToString(), case.runs[0][0]) for name, case in cases.items()}
+    elsewhere.save(runs, path := tmp_path / "cases")
+    call(environment.python, "-P", elsewhere.__file__, path)
     outcomes = pickle.loads(path.read_bytes())
     refusals = {name: outcome for name, outcome in outcomes.items() if isinstance(outcome, str)}
     assert not {name: error for name, error in refusals.items() if "upgrading it may help" not in error}
