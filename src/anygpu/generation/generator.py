@@ -66,6 +66,7 @@ class Generator:
 
     @property
     def variant(self) -> str:
+        """The one of the folder's variants that is in use."""
         return self._folder.layout.variant
 
     @property
