@@ -63,6 +63,12 @@ def test_svm_classifier_without_support_vectors_and_with_names(provider):
     check(provider, model, feeds, fallback=True)
 
 
+def test_svm_classifier_with_names(provider):
+    vectors = {"support_vectors": [1.0, 1.0, -1.0, -1.0], "vectors_per_class": [1, 1], "coefficients": [1.0, -1.0]}
+    settings = {"kernel_type": "RBF", "kernel_params": [0.5, 0.0, 3.0], "classlabels_strings": ["cat", "dog"]}
+    check(provider, *ml_node("SVMClassifier", normal(9, 2), outputs=2, rho=[0.0], **vectors, **settings), fallback=True)
+
+
 def test_too_few_features_are_named():
     model, feeds = ml_node("LinearRegressor", normal(5, 4), coefficients=[1.0] * 6)
     with pytest.raises(anygpu.InvalidArgument, match="expected 6 features, got 4"):
