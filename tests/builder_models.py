@@ -9,6 +9,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from huggingface_hub import snapshot_download
+
 from tests.downloads import cached
 
 CONTEXT = 256
@@ -85,12 +87,18 @@ def builder_model(name, precision="f32"):
     return cached(f"builder-1-{name}-{precision}", build)
 
 
-def convert(source, path, precision):
-    """From a folder in Transformers' layout."""
+def hub_model(repository, precision, *extras):
+    """The folder of a real checkpoint. Mark a test that uses one with `@pytest.mark.download` too."""
+    name = "-".join(["builder-1", repository.split("/")[1], precision, *extras])
+    return cached(name, lambda path: convert(snapshot_download(repository), path, precision, *extras))
+
+
+def convert(source, path, precision, *extras):
+    """From a folder in Transformers' layout. `extras` are the builder's options, as NAME=VALUE."""
     kind, provider = PRECISIONS[precision]
     options = ["--precision", kind, "--execution_provider", provider, "--cache_dir", path.parent / "scratch"]
     # Without the second, Qwen3.5 is only a stage of a model that also sees.
-    options += ["--extra_options", "hf_token=false", "exclude_embeds=false"]
+    options += ["--extra_options", "hf_token=false", "exclude_embeds=false", *extras]
     _run("onnxruntime_genai.models.builder", "--input", source, "--output", path, *options)
 
 

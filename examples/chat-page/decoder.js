@@ -13,19 +13,19 @@ export class Decoder {
   /** The cache is lost with the device. */
   isLost = false;
 
-  /** @param {Model<any, any>} model as examples/llama.py builds it */
+  /** @param {Model<any, any>} model from ONNX Runtime GenAI's builder, with the logits of the last token only */
   constructor(model) {
     const device = /** @type {GPUDevice} */ (model.device);
-    const caches = model.inputs.filter(({ name }) => name.startsWith("past."));
+    const caches = model.inputs.filter(({ name }) => name.startsWith("past_key_values."));
     const [, length] = model.inputs[0].dims;
     if (!caches[0]?.dims.every(Number.isInteger) || typeof length !== "object" || length.min !== 1) {
-      throw new Error("the export needs one past_length, and a range of new that starts at 1");
+      throw new Error("the export needs one past_sequence_length, and a range of sequence_length that starts at 1");
     }
     for (const { name, dims } of /** @type {{name: string, dims: readonly number[]}[]} */ (caches)) {
       const size = dims.reduce((bytes, count) => bytes * count, Uint16Array.BYTES_PER_ELEMENT);
       const usage = GPUBufferUsage.STORAGE | GPUBufferUsage.COPY_SRC | GPUBufferUsage.COPY_DST;
       this.pasts[name] = { data: device.createBuffer({ size, usage }), dims };
-      this.presents[name.replace("past.", "present.")] = this.pasts[name].data;
+      this.presents[name.replace("past_key_values.", "present.")] = this.pasts[name].data;
     }
     this.model = model;
     this.capacity = Number(caches[0].dims[2]);
@@ -56,9 +56,11 @@ export class Decoder {
 
   /** @param {number[]} tokens */
   async step(tokens) {
+    // The model counts the mask's ones to find where the new rows go.
+    const mask = new BigInt64Array(this.capacity).fill(1n, 0, this.cached.length + tokens.length);
     const inputs = {
-      input_ids: { data: Int32Array.from(tokens), dims: [1, tokens.length] },
-      seqlens_k: { data: Int32Array.of(this.cached.length + tokens.length - 1), dims: [1] },
+      input_ids: { data: BigInt64Array.from(tokens, BigInt), dims: [1, tokens.length] },
+      attention_mask: { data: mask, dims: [1, this.capacity] },
       ...this.pasts,
     };
     const { logits } = /** @type {any} */ (await this.model.run(inputs, { into: this.presents }));

@@ -5,23 +5,24 @@
 const LIBRARIES = ["tokenizers/dist/tokenizers.min.mjs", "jinja/dist/index.js"];
 
 /** @param {string} url */
-async function fetchJson(url) {
+async function fetchText(url) {
   const response = await fetch(url);
   if (!response.ok) throw new Error(`${url} is missing. README.md says how to make it.`);
-  return response.json();
+  return response.text();
 }
 
-/** @param {string} folder with tokenizer.json and tokenizer_config.json */
+/** @param {string} folder with tokenizer.json, tokenizer_config.json and chat_template.jinja */
 export async function loadText(folder) {
-  const [[{ Tokenizer }, { Template }], vocabulary, config] = await Promise.all([
+  const [[{ Tokenizer }, { Template }], vocabulary, config, source] = await Promise.all([
     Promise.all(LIBRARIES.map((path) => import(`./node_modules/@huggingface/${path}`))).catch(() => {
       throw new Error("the tokenizer's libraries are missing. Run npm install in the page's folder.");
     }),
-    fetchJson(`${folder}/tokenizer.json`),
-    fetchJson(`${folder}/tokenizer_config.json`),
+    fetchText(`${folder}/tokenizer.json`).then(JSON.parse),
+    fetchText(`${folder}/tokenizer_config.json`).then(JSON.parse),
+    fetchText(`${folder}/chat_template.jinja`),
   ]);
   const tokenizer = new Tokenizer(vocabulary, config);
-  const template = new Template(config.chat_template);
+  const template = new Template(source);
   /** @type {{content: string}[]} */
   const marks = vocabulary.added_tokens;
 

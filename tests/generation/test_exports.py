@@ -9,7 +9,6 @@ import sys
 import numpy as np
 import pytest
 import soundfile
-from huggingface_hub import snapshot_download
 
 from anygpu.generation import Transcriber, audio
 from tests import builder_models, downloads
@@ -34,13 +33,6 @@ SENTENCES = {
     "the train leaves the station at noon": "ðə tɹˈeɪn lˈiːvz ðə stˈeɪʃən æt nˈuːn.",  # noqa: RUF001
     "please open the window and close the door": "plˈiːz ˈoʊpən ðə wˈɪndoʊ ænd klˈoʊz ðə dˈoːɹ.",  # noqa: RUF001
 }
-
-
-def built(repository, precision):
-    def build(path):
-        builder_models.convert(snapshot_download(repository), path, precision)
-
-    return downloads.cached(f"builder-1-{repository.split('/')[1]}-{precision}", build)
 
 
 def optimums(repository, task):
@@ -105,7 +97,10 @@ def test_the_builders_models_match_genai(name, precision):
 def test_smollm2_in_genais_layout(precision):
     from transformers import AutoTokenizer
 
-    folder, messages = built(SMOLLM2, precision), [{"role": "user", "content": "Why is the sky blue?"}]
+    folder, messages = (
+        builder_models.hub_model(SMOLLM2, precision),
+        [{"role": "user", "content": "Why is the sky blue?"}],
+    )
     reply = open_generator(folder, WEBGPU).generate(messages, max_tokens=24)
     expected = AutoTokenizer.from_pretrained(SMOLLM2).apply_chat_template(messages, add_generation_prompt=True)
     assert reply.prompt_tokens == expected["input_ids"]
@@ -152,7 +147,7 @@ def recording(tmp_path_factory):
 @pytest.mark.download
 @pytest.mark.parametrize(("layout", "provider"), [("genai", CPU), ("optimum", WEBGPU)])
 def test_whisper_transcribes_over_a_minute(recording, layout, provider):
-    model = built(WHISPER, "f32") if layout == "genai" else "hf://Xenova/whisper-tiny"
+    model = builder_models.hub_model(WHISPER, "f32") if layout == "genai" else "hf://Xenova/whisper-tiny"
     passages = list(Transcriber(model, **session_arguments(provider)).transcribe(recording[0]))
     assert " ".join(re.findall(r"\w+", " ".join(passage.text for passage in passages).lower())) == recording[1]
     assert {passage.language for passage in passages} == {"en"}

@@ -6,11 +6,9 @@ import json
 import re
 import shutil
 import subprocess
-import sys
 from contextlib import contextmanager
 from pathlib import Path
 
-import jinja2
 import numpy as np
 import onnx
 import pytest
@@ -18,15 +16,17 @@ from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 from anygpu.cli import main
-from examples import llama
-from tests import downloads
+from anygpu.generation import Generator
+from tests import builder_models, downloads
+from tests.exports import SMOLLM2
+from tests.generation.folders import session_arguments
 from tests.samples import text_image
-from tests.support import WEBGPU, make_model, node, normal, open_session, oracle
+from tests.support import WEBGPU, make_model, node, normal, oracle
 from tests.web.site import FAKE_CAMERA, Site, launch_with_media
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 PATIENCE = 900_000  # milliseconds, for a real model on a software adapter
-SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LAST_LOGITS = "prune_lm_head=true"
 
 
 @pytest.fixture(scope="module")
@@ -220,38 +220,28 @@ def chat_libraries():
 def set_up_chat(folder, capacity, chunk):
     """`build/smollm` holds the model and its tokenizer."""
     shutil.copytree(chat_libraries(), folder / "node_modules")
-    sizes = ["--dim", "batch=1", "--dim", f"new=1:{chunk}", "--dim", f"past_length={capacity}"]
-    export_to(folder, folder / "build/smollm/model.onnx", *sizes, "--pin", f"total_sequence_length={capacity}")
+    config = json.loads((folder / "build/smollm/genai_config.json").read_text(encoding="utf-8"))
+    sizes = {"batch_size": 1, "sequence_length": f"1:{chunk}", "kv_cache_dim": config["model"]["decoder"]["head_size"]}
+    sizes |= {"past_sequence_length": capacity, "total_sequence_length": capacity}
+    export_to(folder, folder / "build/smollm/model.onnx", *(f"--dim={name}={size}" for name, size in sizes.items()))
 
 
 class PythonChat:
-    """The same chat on the Python provider, with Hugging Face's Python tokenizer. It keeps no cache between turns."""
+    """The same chat in Python, with Hugging Face's Python tokenizer."""
 
     def __init__(self, folder):
-        from tokenizers import Tokenizer
-
-        config = json.loads((folder / "build/smollm/tokenizer_config.json").read_text(encoding="utf-8"))
-        self.tokenizer = Tokenizer.from_file(str(folder / "build/smollm/tokenizer.json"))
-        self.template = jinja2.Template(config["chat_template"])
-        self.end = self.tokenizer.token_to_id(config["eos_token"])
-        self.session = open_session(folder / "build/smollm/model.onnx", WEBGPU)
+        self.generator = Generator(folder / "build/smollm", **session_arguments(WEBGPU))
 
     def prompt(self, *texts):
         messages = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)]
-        text = self.template.render(messages=messages, add_generation_prompt=True)
-        return self.tokenizer.encode(text, add_special_tokens=False).ids
+        return self.generator.generate(messages, max_tokens=0).prompt_tokens
 
     def reply(self, *texts, capacity):
-        tokens = new = self.prompt(*texts)
-        start, pasts = len(tokens), self.session.get_inputs()[3:]
-        cache = [np.zeros([1, past.shape[1], 0, past.shape[3]], np.float16) for past in pasts]
-        while len(tokens) <= capacity and new != [self.end]:
-            counts = {"input_ids": [new], "seqlens_k": [len(tokens) - 1], "total_sequence_length": [len(tokens)]}
-            feeds = {name: np.int32(count) for name, count in counts.items()}
-            logits, *cache = self.session.run(None, feeds | {past.name: rows for past, rows in zip(pasts, cache)})
-            new = [int(logits.argmax())]
-            tokens = tokens + new
-        return self.tokenizer.decode(tokens[start:], skip_special_tokens=True).rstrip("\ufffd")
+        """The page's last token needs no room in its cache."""
+        tokens = self.prompt(*texts)
+        self.generator.reset()
+        text = self.generator.generate(tokens, max_tokens=capacity + 1 - len(tokens), temperature=0).text
+        return text.rstrip("\ufffd")
 
 
 def send(page, text):
@@ -280,18 +270,8 @@ WATCH_RUNS = """async (stopAt) => {
 def tiny_chat(tmp_path_factory):
     """A seeded model, which never ends a reply, with a context of 80 tokens and chunks of 16."""
     folder = copy_page("chat-page", tmp_path_factory.mktemp("page"))
-    config = json.loads(downloads.hub_file(SMOLLM, "config.json").read_text(encoding="utf-8"))
-    config |= {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2}
-    config |= {"num_attention_heads": 2, "num_key_value_heads": 1}
-
-    def floats(name, shape):
-        return normal(*shape, seed=sum(name.encode())) * (0.2 if len(shape) == 2 else 1)
-
-    (folder / "build/smollm").mkdir()
-    model = llama.build(config, floats, lambda name, shape: llama.quantize(floats(name, shape)))
-    onnx.save(model, folder / "build/smollm/model.onnx")
-    for name in ("tokenizer.json", "tokenizer_config.json"):
-        shutil.copy(downloads.hub_file(SMOLLM, name), folder / "build/smollm")
+    (folder / "build").mkdir(exist_ok=True)
+    builder_models.convert(builder_models.checkpoint("llama"), folder / "build/smollm", "int4-f16", LAST_LOGITS)
     set_up_chat(folder, 80, 16)
     return folder
 
@@ -347,7 +327,7 @@ def test_the_chat_page_keeps_text_as_text(browser, tiny_chat):
 @pytest.mark.download
 def test_the_chat_page_says_what_python_says(browser, tmp_path):
     folder = copy_page("chat-page", tmp_path)
-    subprocess.run([sys.executable, EXAMPLES / "smollm.py", folder / "build/smollm"], check=True)
+    shutil.copytree(builder_models.hub_model(SMOLLM2, "int4-f16", LAST_LOGITS), folder / "build/smollm")
     set_up_chat(folder, 2048, 64)
     python, expected = PythonChat(folder), []
     for question in ("What is the capital of France?", "And of Italy?"):

@@ -1,17 +1,13 @@
 """Real models with control flow, sizes that depend on the data, or a cache, exported and run in the browser."""
 
-import subprocess
-import sys
-from pathlib import Path
-
 import numpy as np
 import onnx
 import onnx.parser
 import pytest
 from onnx import numpy_helper
 
-from benchmarks.decoding import counts
-from tests import downloads
+from tests import builder_models, downloads
+from tests.exports import SMOLLM2
 from tests.models.test_speech import KOKORO_DECODER_INPUTS, KOKORO_DURATIONS, assert_matches, phonemes
 from tests.models.test_transformers import QUESTION
 from tests.samples import text_image
@@ -126,14 +122,19 @@ def test_whisper_with_a_merged_decoder(export, site):
     assert_as_in_python(site, path, first, first | later | dict(zip(names, cache)))
 
 
-def test_smollm2_in_four_bits(export, site, tmp_path):
-    subprocess.run([sys.executable, Path(__file__).parents[2] / "examples/smollm.py", tmp_path], check=True)
-    export(path := tmp_path / "model.onnx", "--dim=batch=1", "--dim=new=1:64", "--dim=past_length=0:511", QUICK)
-    session, tokens = open_session(path, WEBGPU), np.int32([*QUESTION, 49])
-    past = {each.name: np.zeros((1, 3, 0, 64), np.float16) for each in session.get_inputs()[3:]}
-    prompt = counts(tokens, len(QUESTION), len(QUESTION)) | past
+def test_smollm2_in_four_bits(export, site):
+    def feed(tokens, count):
+        return {"input_ids": ints(*tokens[-count:])[None], "attention_mask": np.ones((1, len(tokens)), np.int64)}
+
+    path = builder_models.hub_model(SMOLLM2, "int4-f16", "prune_lm_head=true") / "model.onnx"
+    sizes = ["batch_size=1", "sequence_length=1:64", "past_sequence_length=0:511", "kv_cache_dim=64"]
+    sizes += ["total_sequence_length=past_sequence_length+sequence_length"]
+    export(path, *(f"--dim={size}" for size in sizes), QUICK)
+    session = open_session(path, WEBGPU)
+    past = {each.name: np.zeros((1, 3, 0, 64), np.float16) for each in session.get_inputs()[2:]}
+    prompt = feed(QUESTION, len(QUESTION)) | past
     first, *cache = session.run(None, prompt)
-    token = counts(tokens, 1, len(tokens)) | dict(zip(past, cache))
+    token = feed([*QUESTION, 49], 1) | dict(zip(past, cache))
     for (logits, *_), expected in zip(site.run(prompt, token), (first, session.run(None, token)[0]), strict=True):
         assert logits.argmax() == expected.argmax()
         assert relative_error(logits, expected) < 1e-2

@@ -2,17 +2,15 @@
 
 import json
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import onnx
 import pytest
-from onnx import TensorProto, helper, numpy_helper
 
+from tests.builder_models import hub_model
 from tests.downloads import cached, hub_file
 from tests.exports import SMOLLM2
-from tests.web.onnxruntime.project import HERE, ROOT, Page, bundle, npm_package
+from tests.web.onnxruntime.project import HERE, Page, bundle, npm_package
 
 pytestmark = [pytest.mark.slow, pytest.mark.download]
 
@@ -20,31 +18,10 @@ _DESCRIPTIONS = ["config.json", "tokenizer.json", "tokenizer_config.json"]
 
 
 def smollm(path):
-    """The example's model in float32, with the inputs and outputs of the hub's exports."""
-    subprocess.run([sys.executable, ROOT / "examples/smollm.py", path.parent], check=True)
-    model = onnx.load(path.parent / "model.onnx")
-    graph = model.graph
-    for tensor in graph.initializer:
-        if tensor.data_type == TensorProto.FLOAT16:
-            tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float32), tensor.name))
-    del graph.input[:3]
-    for value in (*graph.input, *graph.output):
-        value.name = value.name.replace("past.", "past_key_values.")
-        value.type.tensor_type.elem_type = TensorProto.FLOAT
-        value.type.tensor_type.shape.dim[0].dim_param = "batch_size"
-    for name, length in (("attention_mask", "total_sequence_length"), ("input_ids", "sequence_length")):
-        graph.input.insert(0, helper.make_tensor_value_info(name, TensorProto.INT64, ["batch_size", length]))
-    for node in graph.node:
-        node.input[:] = [name.replace("past.", "past_key_values.") for name in node.input]
-    lengths = [
-        helper.make_node("ReduceSum", ["attention_mask", "one"], ["counts"], keepdims=0),
-        helper.make_node("Sub", ["counts", "one"], ["lasts"]),
-        helper.make_node("Cast", ["lasts"], ["seqlens_k"], to=TensorProto.INT32),
-        helper.make_node("Shape", ["attention_mask"], ["total"], start=1),
-        helper.make_node("Cast", ["total"], ["total_sequence_length"], to=TensorProto.INT32),
-    ]
-    for node in reversed(lengths):
-        graph.node.insert(0, node)
+    """As the hub's exports are: in one file, and with the heads' size stated."""
+    model = onnx.load(hub_model(SMOLLM2, "int4") / "model.onnx")
+    for value in (*model.graph.input[2:], *model.graph.output[1:]):
+        value.type.tensor_type.shape.dim[3].dim_value = 64
     onnx.save(model, path)
 
 
@@ -56,7 +33,7 @@ def pages(browser, project):
         f"minilm/{name}": hub_file("Xenova/all-MiniLM-L6-v2", name) for name in [*_DESCRIPTIONS, "onnx/model.onnx"]
     }
     files |= {f"smollm/{name}": hub_file(SMOLLM2, name) for name in [*_DESCRIPTIONS, "generation_config.json"]}
-    files["smollm/onnx/model_q4.onnx"] = cached("smollm2-for-transformers-js.onnx", smollm)
+    files["smollm/onnx/model_q4.onnx"] = cached("builder-1-smollm2-for-transformers-js.onnx", smollm)
     peer, own = project / "peer", project / "own"
     bundle(project, HERE / "transformers.js", own, packages=[packages])
     bundle(project, HERE / "transformers.js", peer, packages=[packages], alias={})
