@@ -1,13 +1,18 @@
-"""`anygpu generate` and `anygpu chat`."""
+"""`anygpu generate` and `anygpu chat`, and the manual's examples."""
 
 import io
 import json
+import shlex
 import sys
 
+import numpy as np
 import pytest
+import soundfile
 
+from anygpu.cli import main
 from anygpu.generation.replies import Writer
-from tests.generation.folders import oracle_tokens
+from tests.cli.test_manual import blocks
+from tests.generation.folders import oracle_tokens, write_folder
 from tests.support import CPU
 
 
@@ -94,3 +99,19 @@ def test_chat_goes_on_after_ctrl_c(chat, answer, monkeypatch):
     shown, _ = chat("Hi\nSo?\n", "--max-tokens=5")
     begun = begun.rstrip("\N{REPLACEMENT CHARACTER}")
     assert shown == f"{begun}\n{answer('Hi', begun, 'So?')}\n"
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_manuals_examples(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "stdin", io.StringIO("Hi\n"))
+    write_folder(tmp_path / "MODEL", "grouped", context=128)
+    write_folder(tmp_path / "WHISPER", "whisper", context=8)
+    soundfile.write("speech.wav", np.sin(np.arange(8000)), 8000)
+    for line in blocks("generation", "sh")[0].splitlines():
+        assert main([*shlex.split(line)[1:], "--provider=cpu"]) == 0
+    names = {}
+    for example in blocks("generation", "python"):
+        exec(example, names)
+    assert names["reply"].tokens
+    assert names["passage"].end == 1

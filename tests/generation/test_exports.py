@@ -3,10 +3,12 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 import soundfile
 
@@ -14,6 +16,7 @@ from anygpu.generation import Transcriber, audio
 from tests import builder_models, downloads
 from tests.exports import SMOLLM2
 from tests.generation.folders import open_generator, session_arguments, some_tokens
+from tests.models.test_builder_models import for_the_oracle
 from tests.support import CPU, WEBGPU, ints, oracle_session
 
 pytestmark = pytest.mark.slow
@@ -78,10 +81,12 @@ def assert_follows(tokens, steps, *, exactly):
     assert len(tokens) == len(steps)
 
 
-@pytest.mark.parametrize("precision", ["f32", "int4-f16"])
+@pytest.mark.parametrize("precision", ["f32", "int4", "int4-f16"])
 @pytest.mark.parametrize("name", builder_models.ARCHITECTURES)
-def test_the_builders_models_match_genai(name, precision):
+def test_the_builders_models_match_genai(name, precision, tmp_path):
     folder = builder_models.builder_model(name, precision)
+    oracle = shutil.copytree(folder, tmp_path / "oracle")
+    onnx.save(for_the_oracle(folder / "model.onnx"), oracle / "model.onnx")
     generator, first = open_generator(folder, WEBGPU), some_tokens(21)
     reply = generator.generate(first, max_tokens=24)
     second = first + reply.tokens + some_tokens(12)
@@ -89,7 +94,7 @@ def test_the_builders_models_match_genai(name, precision):
     assert replies[1].reused_tokens >= len(first) - 8
     replies += generator.generate_batch([some_tokens(11), some_tokens(30)], max_tokens=12)
     for reply, count in zip(replies, (24, 12, 12, 12)):
-        assert_follows(reply.tokens, genai_steps(folder, reply.prompt_tokens, count), exactly=precision == "f32")
+        assert_follows(reply.tokens, genai_steps(oracle, reply.prompt_tokens, count), exactly="f16" not in precision)
 
 
 @pytest.mark.download
