@@ -6,7 +6,19 @@ from ml_dtypes import float8_e4m3fn, int4, uint4
 
 from anygpu.errors import InvalidArgument, Unsupported
 from tests.quantized import MICROSOFT, codes, fewer_examples, n_bits_weights, scales
-from tests.support import CPU, assert_close, check, ints, normal, open_session, oracle, single_node
+from tests.support import (
+    CPU,
+    WEBGPU,
+    assert_close,
+    check,
+    ints,
+    make_model,
+    node,
+    normal,
+    open_session,
+    oracle,
+    single_node,
+)
 
 WEIGHTS = range(1, 6)
 
@@ -154,3 +166,19 @@ def test_bad_n_bits_attributes(attributes, error, message):
     model, feeds = single_node("MatMulNBits", [normal(1, 64), *n_bits_weights(64, 4)], domain=MICROSOFT, **attributes)
     with pytest.raises(error, match=message):
         open_session(model, CPU).run(None, feeds)
+
+
+@pytest.mark.parametrize(("bits", "zeros"), [(4, None), (4, "packed"), (8, None)])
+def test_an_embedding_shares_the_weights_of_the_product_that_it_is_tied_to(bits, zeros):
+    weights = dict(zip(["b", "scales", "zeros"], n_bits_weights(128, 200, bits=bits, zeros=zeros)))
+    weights = {name: array for name, array in weights.items() if array is not None}
+    common = {"bits": bits, "block_size": 32, "domain": MICROSOFT}
+    nodes = [
+        node("Reshape", ["b", "rows"], ["table"]),
+        node("GatherBlockQuantized", ["table", "ids", *[*weights][1:]], ["x"], **common),
+        node("MatMulNBits", ["x", *weights], ["y"], K=128, N=200, **common),
+    ]
+    feeds = {"ids": ints(199, 0, 17, -3)[None]}
+    session = open_session(model := make_model(nodes, feeds, ["x", "y"], weights | {"rows": ints(200, -1)}), WEBGPU)
+    assert_close(session.run(None, feeds), oracle(model, feeds))
+    assert session.compiled_model.provider.memory_use()["weights"] < 1.2 * sum(x.nbytes for x in weights.values())

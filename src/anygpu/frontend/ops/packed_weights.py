@@ -9,11 +9,11 @@ from anygpu.frontend.ops.common import normalize_axis
 from anygpu.frontend.ops.indexing import checked_below
 from anygpu.frontend.ops.products import matmul
 from anygpu.frontend.registry import op
-from anygpu.graph.dims import Dim, ceil_div, pin, product
+from anygpu.graph.dims import Dim, ceil_div, divisible, pin, product
 from anygpu.graph.dtypes import FLOAT32, INT32, UINT8, bits_of, is_float, is_integer
 from anygpu.graph.integer_products import collapsed
 from anygpu.graph.packing import is_sub_byte, pack, unpack, unsigned
-from anygpu.graph.primitives.quantized import Dequantize, PackedMatMul
+from anygpu.graph.primitives.quantized import Dequantize, PackedMatMul, PackedRows
 from anygpu.graph.scope import folding_everything
 from anygpu.graph.tensor import Tensor, full
 
@@ -143,8 +143,8 @@ def gather_block_quantized(
     )
     require(scales.rank == data.rank, "the scales need the data's rank")
     require(zeros is None or zeros.dtype == data.dtype, "the data and its zero points differ in type")
-    shape = list(data.shape)
-    if data.dtype == UINT8:
+    shape, is_packed = list(data.shape), data.dtype == UINT8
+    if is_packed:
         _check_format(bits, block_size)
         shape[last] = shape[last] * (8 // bits)
         with folding_everything():
@@ -163,6 +163,9 @@ def gather_block_quantized(
     size = Tensor.scalar(shape[axis], indices.dtype)
     inside = (indices >= -size) & (indices < size)
     places = inside.where((indices < 0).where(indices + size, indices), 0).cast(INT32)
+    kept = inside.reshape([*indices.shape, *[1] * (last - axis)])  # an index out of range gives zeros
+    if is_packed and (data.rank, axis, blocked) == (2, 0, 1) and divisible(shape[last], block):
+        return kept.where(places.then(PackedRows(bits, block), data, scales, zeros), 0)
     if axis == last:
         codes = unpack(data, bits, shape[last]).take(axis, places)
     else:
@@ -176,4 +179,4 @@ def gather_block_quantized(
 
     blocks = Dequantize() if axis == blocked else Dequantize(blocked + (indices.rank - 1) * (blocked > axis), block)
     y = codes.then(blocks, gathered(scales), gathered(zeros))
-    return inside.reshape([*indices.shape, *[1] * (last - axis)]).where(y, 0)  # an index out of range gives zeros
+    return kept.where(y, 0)

@@ -127,6 +127,27 @@ class PackedMatMul(Primitive):
 
 
 @dataclass(frozen=True, eq=False)
+class PackedRows(Primitive):
+    """Rows of `PackedMatMul`'s w, in whole blocks and in the scales' type.
+
+    The inputs are int32 places that are in range, and then that product's. So an embedding which is tied to a language
+    model's last product can share its weights on a device.
+    """
+
+    bits: int
+    block: int
+
+    def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
+        places, _, scales, _ = inputs
+        return (*places.shape, scales.shape[1] * self.block), scales.dtype
+
+    def expand(self, *inputs: Tensor) -> Tensor:
+        places, *weights = inputs
+        codes, scales, zeros = (part.take(0, places) if part.rank else part for part in weights)
+        return unpack(codes, self.bits).then(Dequantize(places.rank, self.block), scales, zeros)
+
+
+@dataclass(frozen=True, eq=False)
 class IntegerMatMul(Primitive):
     """`MatMul` of centred bytes, exact in int32: an int8 counts as it is, and a uint8 from 128."""
 

@@ -14,6 +14,7 @@ from anygpu.graph.dims import Shape, ceil_div, divisible
 from anygpu.graph.dtypes import FLOAT16, FLOAT32, UINT32, DType
 from anygpu.graph.primitives.base import Constant, Primitive
 from anygpu.graph.primitives.movement import Reshape
+from anygpu.graph.primitives.quantized import PackedRows
 from anygpu.graph.primitives.weights import Words
 from anygpu.graph.scope import folding_everything
 from anygpu.graph.tensor import Tensor, constant
@@ -22,8 +23,9 @@ from anygpu.providers.webgpu.compiler import scalars
 from anygpu.providers.webgpu.compiler.function import Function
 from anygpu.providers.webgpu.compiler.indexing import Index
 from anygpu.providers.webgpu.compiler.kernel import Kernel
-from anygpu.providers.webgpu.compiler.registry import generates
+from anygpu.providers.webgpu.compiler.registry import generates, lowers
 from anygpu.providers.webgpu.kernels.matmul_tiles import UnitTile
+from anygpu.providers.webgpu.target import Target
 
 PANEL = 16
 
@@ -72,6 +74,16 @@ def _as_words(codes: Tensor) -> Tensor:
 def in_panels(codes: Tensor, scales: Tensor, zeros: Tensor, listed: tuple[float, ...]) -> Panels:
     levels = Tensor.table(listed, FLOAT32) if listed else Tensor.scalar(0, FLOAT32)
     return Panels(_in_panels(_as_words(codes)), _in_panels(scales), _in_panels(zeros) if zeros.rank else zeros, levels)
+
+
+@lowers(PackedRows, when=lambda y: all(part.is_constant and part.size for part in y.inputs[1:]))
+def lower_packed_rows(op: PackedRows, y: Tensor, target: Target) -> Tensor:
+    places, codes, scales, zeros = y.inputs
+    if codes.size > target.limits.binding_bytes:  # a plain gather is divided among buffers
+        return op.expand(*y.inputs)
+    words, *others = in_panels(codes, scales, zeros, ())
+    w = words.then(Unpacked(op.bits, op.block, (y.shape[-1], codes.shape[0]), y.dtype), *others)
+    return w.transpose().take(0, places)
 
 
 @generates(Unpacked, repeatable=True)
