@@ -20,6 +20,7 @@ LONG_FROM = 20
 KINDS = {
     "grouped": {"grouped"},
     "concat": set(),
+    "no-positions": {"counts_itself"},
     "carried": {"grouped", "carried", "three_axes"},
     "embedded": {"grouped", "embedded"},
     "grouped-with-bias": {"grouped", "bias", "in_optimum"},
@@ -96,13 +97,13 @@ def _decoder(g, features, context, *, has_past=True):
         last = g.Cast(g.Sub(g.ReduceSum("attention_mask", ints(1), keepdims=0), np.int64(1)), to=TensorProto.INT32)
     else:
         before = g.size(f"past_key_values.0.{own}key", 2) if has_past else np.int64(0)
-        rows = g.Range(before, total := g.Add(before, count), np.int64(1))
-        keep = g.LessOrEqual(g.Range(np.int64(0), total, np.int64(1)), g.Unsqueeze(rows, ints(1)))
+        new_places = g.Range(before, total := g.Add(before, count), np.int64(1))
+        keep = g.LessOrEqual(g.Range(np.int64(0), total, np.int64(1)), g.Unsqueeze(new_places, ints(1)))
         if "crossed" not in features:
             keep = g.And(keep, g.Cast(g.Unsqueeze("attention_mask", ints(1, 2)), to=TensorProto.BOOL))
         # As in old exports, the arm for a past takes a single token for granted.
         mask = None if "crossed" in features and has_past else g.Where(keep, np.float32(0), np.float32(-1e30))
-    positions = rows if "crossed" in features else "position_ids"
+    positions = new_places if features & {"crossed", "counts_itself"} else "position_ids"
     positions = g.Gather(positions, np.int64(2)) if "three_axes" in features else positions
     if "long_rotary" in features:
         tables = [Graph(arm) for arm in ("long", "short")]
@@ -159,6 +160,7 @@ def _save_decoder(path, features, context):
         inputs += [declare("encoder_hidden_states", ["batch", "source", HIDDEN])]
     else:
         inputs += [declare("attention_mask", ["batch", "total"], TensorProto.INT64)]
+    if not features & {"crossed", "counts_itself"}:
         inputs += [declare("position_ids", [3] * ("three_axes" in features) + ["batch", "new"], TensorProto.INT64)]
     inputs += [declare(f"past_key_values.{name}", shape) for name, shape in states.items()]
     if "merged" in features:

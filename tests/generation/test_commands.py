@@ -24,7 +24,7 @@ def generate(cli, folder_of):
 @pytest.fixture
 def chat(cli, folder_of, monkeypatch):
     def call(typed, *given):
-        monkeypatch.setattr(sys, "stdin", io.StringIO(typed))
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(typed.encode("utf-8-sig")), "cp1252"))
         return cli("chat", folder_of("grouped"), "--provider=cpu", "--ignore-eos", *given)
 
     return call

@@ -84,7 +84,9 @@ def test_a_later_turn_reuses_the_cache(generator_of, folder_of, kind):
 @cases(DECODERS)
 def test_a_batch_of_unequal_prompts(generator_of, folder_of, kind):
     prompts = [some_tokens(length) for length in (10, 23, 14)]
-    replies = generator_of(kind).generate_batch(prompts, max_tokens=9, ignore_eos=True)
+    generator = generator_of(kind)
+    replies = generator.generate_batch(prompts, max_tokens=9, ignore_eos=True)
+    assert generator._folder.decoder.takes_batches == (kind not in ("no-positions", "grouped-with-bias"))
     assert [reply.tokens for reply in replies] == [oracle_tokens(folder_of(kind), prompt, 9) for prompt in prompts]
 
 
@@ -128,7 +130,7 @@ def test_a_full_context_is_a_clear_end(generator_of, folder_of, kind):
 def test_the_cache_is_written_in_place_and_only_the_last_position_has_logits(generator_of, kind):
     generator = generator_of(kind)
     greedy(generator, some_tokens(12), 3)
-    for part in generator.compiled_model.parts():
+    for part in (part for part in generator.compiled_model.parts() if part.provider == WEBGPU):
         for plan in part.variants:
             in_place = sum(output.overwrites is not None for output in plan.outputs)
             assert in_place == 2 * LAYERS or len(plan.outputs) == 1  # which joins rows

@@ -15,7 +15,7 @@ import soundfile
 from anygpu.generation import Transcriber, audio
 from tests import builder_models, downloads
 from tests.exports import SMOLLM2
-from tests.generation.folders import edit_json, open_generator, session_arguments, some_tokens
+from tests.generation.folders import open_generator, session_arguments, some_tokens
 from tests.models.test_builder_models import for_the_oracle
 from tests.support import CPU, WEBGPU, ints, oracle_session
 
@@ -87,12 +87,9 @@ def test_the_builders_models_match_genai(name, precision, tmp_path):
     folder = builder_models.builder_model(name, precision)
     oracle = shutil.copytree(folder, tmp_path / "oracle")
     onnx.save(for_the_oracle(folder / "model.onnx"), oracle / "model.onnx")
-    # For a type of model that can also see, GenAI would take the token 0 for a picture.
-    unseen = dict.fromkeys(["image_token_id", "video_token_id", "vision_start_token_id"], 1000)
-    edit_json(oracle / "genai_config.json", lambda config: config["model"].update(unseen))
     generator, first = open_generator(folder, WEBGPU), some_tokens(21)
     reply = generator.generate(first, max_tokens=24)
-    second = first + reply.tokens + some_tokens(12)
+    second = first + [token or 3 for token in reply.tokens] + some_tokens(12)  # GenAI takes 0 for padding
     replies = [reply, generator.generate(second, max_tokens=12)]
     assert replies[1].reused_tokens >= len(first) - 8
     replies += generator.generate_batch([some_tokens(11), some_tokens(30)], max_tokens=12)

@@ -90,6 +90,12 @@ def test_what_may_be_meant_gets_a_warning(tmp_path):
     assert len(caught) == 2
 
 
+def test_the_context_ends_where_a_second_rotary_table_starts(tmp_path):
+    options = {"provider_options": [{"webgpu": {"multiRotaryCacheConcatOffset": "32"}}]}
+    setting("model", "decoder", "session_options", to=options)(write_folder(tmp_path, "grouped") / "genai_config.json")
+    assert open_generator(tmp_path, CPU).context == 32
+
+
 def test_what_is_no_folder(folder_of):
     with pytest.raises(anygpu.NoSuchFile, match="name the folder"):
         Generator(folder_of("grouped") / "model.onnx", providers=[CPU])

@@ -268,11 +268,11 @@ WATCH_RUNS = """async (stopAt) => {
 
 @pytest.fixture(scope="module")
 def tiny_chat(tmp_path_factory):
-    """A seeded model, which never ends a reply, with a context of 80 tokens and chunks of 16."""
+    """A seeded model, which never ends a reply, with a context of 160 tokens and chunks of 16."""
     folder = copy_page("chat-page", tmp_path_factory.mktemp("page"))
     (folder / "build").mkdir(exist_ok=True)
     builder_models.convert(builder_models.checkpoint("llama"), folder / "build/smollm", "int4-f16", LAST_LOGITS)
-    set_up_chat(folder, 80, 16)
+    set_up_chat(folder, 160, 16)
     return folder
 
 
@@ -294,15 +294,15 @@ def test_the_chat_page_stops_and_fills_its_context(browser, tiny_chat):
         assert page.input_value("#message") == long
 
         send(page, "Go on")
-        assert conversation(page)[2:] == ["Go on", python.reply("Hello", first, "Go on", capacity=80)]
+        assert conversation(page)[2:] == ["Go on", python.reply("Hello", first, "Go on", capacity=160)]
         assert page.evaluate("runs[6][0]") >= length
-        shows(page, "#status", "The context of 80 tokens is full")
+        shows(page, "#status", "The context of 160 tokens is full")
         expect(page.locator("#send")).to_be_disabled()
 
         page.evaluate("devices[0].destroy()")
         page.click("#clear")
         send(page, "Hi")
-        assert conversation(page) == ["Hi", python.reply("Hi", capacity=80)]
+        assert conversation(page) == ["Hi", python.reply("Hi", capacity=160)]
 
 
 @pytest.mark.slow

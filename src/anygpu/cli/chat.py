@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import io
 import sys
+from contextlib import suppress
 from typing import Any
 
 from anygpu.cli.generation import (
@@ -28,10 +30,16 @@ def main(arguments: argparse.Namespace) -> None:
     options, messages = options_from(arguments), opening_messages(arguments)
     generator = generator_from(arguments)
     generator.generate([*messages, {"role": "user", "content": ""}], **options | {"max_tokens": 0})  # fails early
+    is_typed = sys.stdin.isatty()
+    if is_typed:
+        with suppress(ImportError):  # Windows' console edits lines by itself
+            import readline  # noqa: F401
+    elif isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin.reconfigure(encoding="utf-8-sig", errors="surrogateescape")
     note(f"Ready. {_HELP}")
     while True:
         try:
-            line = input("> " if sys.stdin.isatty() and sys.stdout.isatty() else "").strip()
+            line = input("> " if is_typed and sys.stdout.isatty() else "").strip()
             if line == "/exit":
                 return
             if line == "/reset":

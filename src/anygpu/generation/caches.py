@@ -13,6 +13,7 @@ from dataclasses import replace
 from functools import reduce
 
 from anygpu.errors import Unsupported, require
+from anygpu.frontend.decoding import with_outputs
 from anygpu.frontend.interpreter import all_nodes
 from anygpu.frontend.model import Model, Node
 from anygpu.generation.ports import Ports, State
@@ -52,11 +53,20 @@ class Wiring:
         rewired = {each: _rewired(each) for each in grouped if takes_whole(each)}
         self.body = replace(graph, nodes=[rewired.get(each, each) for each in graph.nodes])
         self.is_rewired = bool(rewired) and len(rewired) == len(grouped)
-        self.pads_on_right = len(rewired) < len(grouped)  # of a mask, whose sum is then a row's length
-        self._starts_at_front = bool(grouped)  # or else a batch's rows end together
+        self._grouped, self._ports = grouped, ports
         self._whole = {name for each in rewired for name in each.inputs[_PASTS]}
         self._caches: dict[str, Tensor] = {}
         self._pasts: dict[str, Tensor] = {}
+
+    def takes_unequal_rows(self) -> bool:
+        """Only if each row is told its own positions. A model may also work them out from a mask's or a past's size."""
+        inputs = self._ports.inputs
+        if not self._grouped:
+            return {"position_ids", "attention_mask"} <= inputs.keys()
+        body = with_outputs(self.body, [output for output in self.body.outputs if output[0] == self._ports.logits])
+        reads_mask = any(inputs.get("attention_mask") in (*each.inputs, *each.captures) for each in body.nodes)
+        rotates = all(each.attributes.get("do_rotary") for each in self._grouped)
+        return self.is_rewired and ("position_ids" in inputs or rotates or not reads_mask)
 
     def past(self, state: State, cache: Tensor, cached: Dim) -> Tensor:
         """What the model is given of a cache."""
@@ -98,7 +108,7 @@ class Wiring:
         counts = [length.shape[0] for length in lengths]
         longest, placed = reduce(dims.maximum, counts), []
         for part, length in zip(parts, counts):
-            before = 0 if self._starts_at_front else longest - length
+            before = 0 if self._grouped else longest - length  # only a mask can hide rows, and they end together
             after = capacity.shape[0] - before - length
             padded = part.slice(2, 0, length).pad([0, 0, before, 0], [0, 0, after, 0])
             placed.append(padded.reshape([*part.shape[:2], capacity.shape[0], part.shape[3]]))

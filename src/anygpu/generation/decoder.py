@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -80,6 +81,10 @@ class Decoder:
         """Have the weights on the device, if the cache tells how they are laid out."""
         for program in [each for each in self.model.programs.values() if steps.CURSOR in each.names][:1]:
             self.model.load(program)
+
+    @cached_property
+    def takes_batches(self) -> bool:
+        return self.ports.takes_batches and bool(run(self.model, {}, [steps.UNEQUAL_ROWS])[steps.UNEQUAL_ROWS])
 
     def stage_end(self, length: int) -> int:
         """The most tokens that can follow from a prompt of this length, itself included, before it is read anew."""

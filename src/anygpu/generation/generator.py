@@ -168,7 +168,7 @@ class Generator:
             prompts = [row.start + row.writer.reply.tokens for row in waiting[:_MOST_ROWS]]
             end = decoder.stage_end(len(prompts[0]))
             pairs = [(row, prompt) for row, prompt in zip(waiting, prompts) if decoder.stage_end(len(prompt)) == end]
-            group, prompts = map(list, zip(*pairs[: None if decoder.ports.takes_batches else 1]))
+            group, prompts = map(list, zip(*pairs[: None if len(pairs) == 1 or decoder.takes_batches else 1]))
             most = min(end - max(map(len, prompts)), max(row.writer.left for row in group))
             for tokens in decoder.tokens(self._request(group, prompts, most, choices, random)):
                 for row, token, reused in zip(group, tokens, decoder.reused):

@@ -22,6 +22,7 @@ _DECODER_FILE = re.compile(r"(model|decoder_model_merged)(?:_(\w+))?\.onnx")
 _SAMPLING = ("temperature", "top_k", "top_p", "min_p")
 # Phi-3 turns its rotary embeddings for long contexts on past these lengths. GenAI knows that by the model's type.
 _LONG_ROTARY_FROM = {"phi3": 4096, "phimoe": 4096, "phi3small": 8192}
+_JOINED_TABLES = re.compile(r"multi_?rotary_?cache_?concat_?offset\W+(\d+)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -141,6 +142,9 @@ def _genai(files: Files, variant: str) -> Layout:
     if not paths["decoder"]:
         raise InvalidArgument(f"{shown} lacks model.decoder.filename")
     decoder, context = parts["decoder"], model.size("context_length")
+    # For graph capture, Phi-3's two rotary tables are one, and a provider's option has the second's start.
+    if joined := _JOINED_TABLES.search(str(decoder.section("session_options"))):
+        context = int(joined[1]) or context
     names = decoder.section("inputs") | decoder.section("outputs")
     return Layout(
         files,

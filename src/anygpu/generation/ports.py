@@ -53,7 +53,7 @@ class Ports:
     logits: str
     states: list[State]
     vocabulary: int
-    takes_batches: bool  # of unequal lengths
+    takes_batches: bool  # as far as its inputs tell
     longest_chunk: int | None  # of tokens in one step, if the model has a limit
     config: str  # the name of the file that gave the sizes which the model leaves open
 
@@ -83,8 +83,8 @@ def ports_of(interface: Interface, layout: Layout) -> Ports:
     if layout.vocabulary and not layout.vocabulary <= vocabulary < 2 * layout.vocabulary:  # the model's may be padded
         raise InvalidGraph(f"{layout.config} gives {layout.vocabulary} as vocab_size, but {shown} has {vocabulary}")
     batch, length, *_ = declared[inputs.get("inputs_embeds") or inputs["input_ids"]].shape or (None, None)
-    knows_lengths = not {"attention_mask", "seqlens_k"}.isdisjoint(inputs) and "cache_position" not in inputs
-    takes_batches = knows_lengths and not isinstance(batch, int) and layout.encoder is None
+    has_one_length = {"cache_position", "past_sequence_length"} & inputs.keys()
+    takes_batches = not has_one_length and not isinstance(batch, int) and layout.encoder is None
     if isinstance(length, int) and length != 1:
         raise Unsupported(f"{shown} takes exactly {length} tokens at a time: export it with that size open")
     _check_sizes(states, layout, shown)

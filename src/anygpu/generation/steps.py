@@ -39,6 +39,9 @@ LENGTHS = "lengths"  # a list of numbers: the tokens in each of those, if they a
 CAPACITY = "capacity"  # a number
 JOINED = "joined"  # out
 
+# Out, of a step with no inputs: whether rows may differ in length. Only the graph tells, and the cache keeps that.
+UNEQUAL_ROWS = "unequal rows"
+
 
 def number(value: int) -> Array:
     return np.empty((value, 0), UINT8)
@@ -59,7 +62,7 @@ def step_of(decoder: Definition, ports: Ports) -> Composition:
     inputs |= dict.fromkeys((CACHED, HORIZON, TOP_K, CAPACITY), tensor(None, 0))
     inputs |= dict.fromkeys((PENALTY, TEMPERATURE, TOP_P, MIN_P), tensor(1))
     inputs |= {ALLOWED: tensor(None, -(-ports.vocabulary // 32)), SEEN: tensor(None, ports.vocabulary), KEY: tensor(2)}
-    outputs = [(name, tensor()) for name in (CURSOR, TOKENS, SEEN, JOINED, *map(name_of, ports.states))]
+    outputs = [(name, tensor()) for name in (CURSOR, TOKENS, SEEN, JOINED, UNEQUAL_ROWS, *map(name_of, ports.states))]
     interface = replace(decoder.interface, inputs=inputs, overridable=list(inputs), outputs=outputs)
     return Composition(decoder, repr(ports), interface, partial(_build, ports))
 

@@ -31,6 +31,8 @@ _DEEPEST_HEAD = 16  # nodes between the last product and the logits
 def step(host: Host, model: Model, ports: Ports, given: dict[str, Any], outputs: Sequence[str]) -> list[Value]:
     active_scope().origins = (_OWN,)
     wiring = caches.Wiring(model, ports)
+    if steps.UNEQUAL_ROWS in outputs:
+        return [Tensor.scalar(wiring.takes_unequal_rows(), BOOL)]
     if steps.PARTS in given:
         return [wiring.joined(given[steps.PARTS], given.get(steps.LENGTHS), given.get(steps.CAPACITY))]
     tokens = _Tokens(given, wiring)
@@ -111,8 +113,6 @@ class _Tokens:
 
     def _mask(self, total: Dim) -> Tensor:
         lengths = self.before + self.count
-        if self._wiring.pads_on_right:
-            return Tensor.iota(total) < lengths
         if steps.HORIZON in self._given and self._wiring.is_rewired:
             total = self._given[steps.HORIZON].shape[0]
         return full([1, total], 1, INT32) if same(self.batch, 1) else Tensor.iota(total) >= total - lengths
