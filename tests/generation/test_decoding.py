@@ -39,7 +39,7 @@ def greedy(generator, prompt, count):
 
 
 def dispatches(generator, first_input):
-    programs = [each for each in generator.compiled_model.programs.values() if each.names[0] == first_input]
+    programs = [each for each in generator.compiled_model.programs.values() if first_input in each.names]
     parts = [part for program in programs for segment in program.segments() for part in segment.parts]
     return [[dispatch.label for dispatch in plan.dispatches] for part in parts for plan in part.variants]
 

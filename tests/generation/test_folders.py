@@ -108,6 +108,7 @@ def test_what_is_no_folder(folder_of):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_files_as_windows_saves_them(tmp_path, folder_of, encoding):
     folder = write_folder(tmp_path, "grouped")
+    setting("model", "context_length", to=96.0)(folder / "genai_config.json")
     template = json.loads((folder / "tokenizer_config.json").read_bytes())["chat_template"]
     (folder / "chat_template.jinja").write_text(template)
     for path in [*folder.glob("*.json"), folder / "chat_template.jinja"]:

@@ -149,6 +149,7 @@ def test_what_templates_use(tmp_path, template, expected):
     [
         ("{{ raise_exception('roles must alternate') }}", "refuses these messages: roles must alternate"),
         ("\n{% if %}", "line 2"),
+        ("", "gives no text"),
         ("{{ messages.__class__.__mro__ }}", "unsafe"),
         ("{{ messages.append(1) }}", "unsafe"),
     ],

@@ -29,7 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> None:
     options, messages = options_from(arguments), opening_messages(arguments)
     generator = generator_from(arguments)
-    generator.generate([*messages, {"role": "user", "content": ""}], **options | {"max_tokens": 0})  # fails early
+    # A stream that is not read runs nothing, but bad options or a bad template fail before anyone types.
+    generator.stream([*messages, {"role": "user", "content": ""}], **options)
     is_typed = sys.stdin.isatty()
     if is_typed:
         with suppress(ImportError):  # Windows' console edits lines by itself

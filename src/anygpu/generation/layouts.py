@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
 
+from anygpu.api.arguments import is_whole
 from anygpu.errors import InvalidArgument, NoSuchFile
 from anygpu.generation.files import Files
 from anygpu.generation.options import choices_of
@@ -59,6 +60,7 @@ class _Settings:
     def get(self, kind: Any, expected: str, *names: str) -> Any:
         for name, value in ((name, section.get(name)) for section in self._sections for name in names):
             if value is not None:
+                value = int(value) if is_whole(value) and not isinstance(value, bool) else value
                 if not isinstance(value, kind):
                     raise InvalidArgument(f"{name} in {self._shown} must be {expected}, not {value!r}")
                 return value

@@ -10,7 +10,7 @@ from functools import cached_property
 from types import ModuleType
 from typing import Any, NoReturn
 
-from anygpu.errors import AnyGpuError, Fail, InvalidArgument, NoSuchFile
+from anygpu.errors import AnyGpuError, Fail, InvalidArgument, NoSuchFile, require
 from anygpu.generation.files import Files, read_text
 
 TOKENIZER, _CONFIG, _TEMPLATE = "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"
@@ -87,12 +87,14 @@ class Template:
             raise NoSuchFile(f"{self.lack}: give it a raw prompt")
         try:
             given = {"add_generation_prompt": True, **self.special_tokens, **arguments, "messages": messages}
-            return self._compiled.render(given)  # type: ignore[no-any-return]
+            prompt: str = self._compiled.render(given)
         except AnyGpuError:
             raise
         except Exception as error:  # a template may raise whatever its expressions do
             line = f", line {error.lineno}" if hasattr(error, "lineno") else ""
             raise InvalidArgument(f"the chat template in {self._shown}{line} fails: {error}") from None
+        require(prompt, f"the chat template in {self._shown} gives no text")
+        return prompt
 
     @cached_property
     def _compiled(self) -> Any:

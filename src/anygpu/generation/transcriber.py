@@ -113,7 +113,8 @@ class Transcriber:
         return list(takewhile(self._end.__ne__, (token for (token,) in steps)))
 
     def _token(self, name: str) -> int:
-        if (token := self._folder.tokenizer.id_of(f"<|{name}|>")) is None:
+        token: int | None = self._folder.tokenizer.id_of(f"<|{name}|>")
+        if token is None:
             raise InvalidGraph(f"{self._folder.tokenizer.shown} is not Whisper's: it lacks <|{name}|>")
         return token
 
