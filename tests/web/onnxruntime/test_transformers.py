@@ -18,8 +18,8 @@ _DESCRIPTIONS = ["config.json", "tokenizer.json", "tokenizer_config.json"]
 
 
 def smollm(path):
-    """As the hub's exports are: in one file, and with the heads' size stated."""
-    model = onnx.load(hub_model(SMOLLM2, "int4") / "model.onnx")
+    """As the hub's exports are: in one file, with a plain embedding, and with the heads' size stated."""
+    model = onnx.load(hub_model(SMOLLM2, "int4", "shared_embeddings=false") / "model.onnx")
     for value in (*model.graph.input[2:], *model.graph.output[1:]):
         value.type.tensor_type.shape.dim[3].dim_value = 64
     onnx.save(model, path)
@@ -33,7 +33,7 @@ def pages(browser, project):
         f"minilm/{name}": hub_file("Xenova/all-MiniLM-L6-v2", name) for name in [*_DESCRIPTIONS, "onnx/model.onnx"]
     }
     files |= {f"smollm/{name}": hub_file(SMOLLM2, name) for name in [*_DESCRIPTIONS, "generation_config.json"]}
-    files["smollm/onnx/model_q4.onnx"] = cached("builder-1-smollm2-for-transformers-js.onnx", smollm)
+    files["smollm/onnx/model_q4.onnx"] = cached("builder-smollm2-for-transformers-js.onnx", smollm)
     peer, own = project / "peer", project / "own"
     bundle(project, HERE / "transformers.js", own, packages=[packages])
     bundle(project, HERE / "transformers.js", peer, packages=[packages], alias={})
