@@ -67,6 +67,7 @@ LARGER = {
     "4-bit experts for a prompt": lambda: four_bit_experts(40, inner=64, dynamic=True),
     "winograd": lambda: _convolution((1, 64, 96, 96), (64, 64, 3, 3)),
     "depthwise convolution": lambda: _convolution((1, 16, 20, 20), (16, 1, 3, 3), group=16),
+    "grouped convolution": lambda: _convolution((1, 16, 20, 20), (16, 4, 3, 3), group=4),
     "causal attention": lambda: _attention(200, 200, is_causal=1),
     "attention in parts": lambda: _attention(1, 2100, dynamic={"x1": [2], "x2": [2]}),
     "appending": _appending,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Callable, Iterable, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
 
@@ -27,6 +27,7 @@ from anygpu.providers.webgpu.compiler import generators, scalars  # noqa: F401  
 from anygpu.providers.webgpu.compiler.fusion import Group, fuse, is_given
 from anygpu.providers.webgpu.compiler.kernel import Assembly, Kernel
 from anygpu.providers.webgpu.compiler.memory import assign_scratch
+from anygpu.providers.webgpu.compiler.merging import merge
 from anygpu.providers.webgpu.compiler.oversize import within_limits
 from anygpu.providers.webgpu.compiler.precision import stored_unrounded
 from anygpu.providers.webgpu.compiler.ranges import DoesNotFit
@@ -84,8 +85,8 @@ def _compile(
     target = assembly.target.with_device(limits=replace(assembly.target.limits, storage_buffers=bindings))
     with graph.symbols.assuming(symbols) as assumptions:
         graph = lower(graph, target)
-        groups = fuse(graph, target)
-        assembly.unrounded = stored_unrounded(graph, {group.root for group in groups})
+        groups = merge(graph, fuse(graph, target), target)
+        assembly.unrounded = stored_unrounded(graph, {result for group in groups for result in group.results})
         on_weights([weight for tensor in graph.nodes if (weight := _stored_weight(tensor, assembly))])
         for group in groups:
             _build(assembly, group)
@@ -128,7 +129,7 @@ def _build(assembly: Assembly, group: Group) -> None:
     if _is_empty(group.root) or is_given(group.root):
         assembly.storage(group.root)
     elif group.anchor is None:
-        build_map(group.root, kernel)
+        build_map(kernel)
     else:
         with building(Scope(origins=group.anchor.origins)):
             KERNELS[type(group.anchor.op)].build(group.anchor.op, group.anchor, kernel)
@@ -178,7 +179,7 @@ def _link(assembly: Assembly, outputs: list[Storage], assumptions: Assumptions, 
             [writer.add(value) for value in launch.uniforms],
             writer.add(launch.workgroups),
             launch.label,
-            _nodes_of(launch.group.root, assembly),
+            _nodes_of(launch.group.results, assembly),
             launch.offsets,
             writer.add(launch.capacity),
             launch.splits,
@@ -217,6 +218,7 @@ def _unshaped(weight: Weight) -> Weight:
     return weight
 
 
-def _nodes_of(root: Tensor, assembly: Assembly) -> list[str]:
-    fused = [t for t in reachable(root.inputs, stop=assembly.storages) if t.inputs and t not in assembly.storages]
-    return [str(origin) for origin in dict.fromkeys(origin for t in (*fused, root) for origin in t.origins)]
+def _nodes_of(results: Sequence[Tensor], assembly: Assembly) -> list[str]:
+    sources = (source for result in results for source in result.inputs)
+    fused = [t for t in reachable(sources, stop=assembly.storages) if t.inputs and t not in assembly.storages]
+    return [str(origin) for origin in dict.fromkeys(origin for t in (*fused, *results) for origin in t.origins)]

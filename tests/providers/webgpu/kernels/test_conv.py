@@ -18,6 +18,7 @@ from tests.support import (
     normal,
     open_session,
     oracle,
+    plans_of,
     single_node,
 )
 
@@ -136,3 +137,13 @@ def test_a_transposed_convolution_carries_nan_only_as_far_as_its_taps(provider, 
     x = normal(1, 4, 5, 4)
     x[0, 0, 1, 1], x[0, 3, 4, 3] = np.nan, np.inf
     check(provider, *single_node("ConvTranspose", [x, normal(4, 3, 3, 2)], constant=[1], dynamic=True, **attributes))
+
+
+@pytest.mark.parametrize(("depth", "filters", "kernel", "span"), [(4, 4, 3, 4), (8, 8, 3, 1), (8, 12, 4, 2)])
+def test_groups_of_whole_quads_load_no_single_element(depth, filters, kernel, span):
+    x, w = normal(2, 7, 9, 3 * depth), normal(3 * filters, depth, kernel, kernel)
+    model, feeds = convolution(x, w, group=3, pads=[1, 1, 1, 1], strides=[1, 1 + span % 2])
+    check_grouped(model, feeds, span)
+    (session := open_session(model, WEBGPU)).run(None, feeds)
+    ((shader,),) = (plan.shaders for plan in plans_of(session))
+    assert "_get(" not in shader.source

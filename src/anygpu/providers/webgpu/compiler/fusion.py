@@ -23,20 +23,28 @@ from anygpu.providers.webgpu.compiler.registry import KERNELS, REPEATABLE
 from anygpu.providers.webgpu.target import Target
 
 # Longer chains are cut, to bound recursion here and compile time in the driver.
-_MOST_FUSED_DEPTH = 48
+MOST_FUSED_DEPTH = 48
 # So are wide trees and nested unrolled reductions: the values that a shader computes for one element.
-_MOST_FUSED_VALUES = 1024
+MOST_FUSED_VALUES = 1024
 _VALUES_OF_A_LOAD = 8  # with its index and its bounds check
 _SAME_PLACE = (Elementwise, Cast, Bitcast, CheckIndex)
 
 
 @dataclass
 class Group:
-    """What one kernel computes: `root`, from the kernel of `anchor` by way of the `views` between them."""
+    """What one kernel computes: `root`, from the kernel of `anchor` by way of the `views` between them.
+
+    With no `views`, all of the root follows from the anchor's one element. What is `beside` the root is stored too.
+    """
 
     root: Tensor
     anchor: Tensor | None = None
-    views: tuple[Tensor, ...] = ()
+    views: tuple[Tensor, ...] | None = ()
+    beside: tuple[Tensor, ...] = ()
+
+    @property
+    def results(self) -> tuple[Tensor, ...]:
+        return *self.beside, self.root
 
     @property
     def subject(self) -> Tensor:
@@ -60,7 +68,7 @@ class _Reading:
         key = "broadcast" if same_place else user
         if key not in self.further:
             views = None
-            if isinstance(op, Reshape | Permute) and self.views is not None and len(self.views) < _MOST_FUSED_DEPTH:
+            if isinstance(op, Reshape | Permute) and self.views is not None and len(self.views) < MOST_FUSED_DEPTH:
                 views = (user, *self.views)
             repeats = self.repeats or not isinstance(op, Reshape | Permute | Slice | Pad | Reduce | Concat)
             self.further[key] = _Reading(self.root, views, self.computes, repeats)
@@ -174,13 +182,13 @@ def _overgrown(graph: Graph, groups: dict[Tensor, Group], most_buffers: int) -> 
             buffers[tensor] = set().union(*(buffers[source] for source in tensor.inputs))
             depths[tensor] = 1 + max((depths[source] for source in tensor.inputs), default=0)
             values[tensor] = _own_values(tensor) + _unrolled(tensor) * sum(values[x] for x in tensor.inputs)
-            if values[tensor] > _MOST_FUSED_VALUES:  # perhaps only because shared nodes were counted twice
-                values[tensor] = _distinct_values(tensor, loaded)
-            if depths[tensor] > _MOST_FUSED_DEPTH:
+            if values[tensor] > MOST_FUSED_VALUES:  # perhaps only because shared nodes were counted twice
+                values[tensor] = distinct_values(tensor, loaded)
+            if depths[tensor] > MOST_FUSED_DEPTH:
                 cut = max(tensor.inputs, key=depths.__getitem__)
             elif len(buffers[tensor]) > most_buffers and any(len(buffers[source]) > 1 for source in tensor.inputs):
                 cut = max(tensor.inputs, key=lambda source: len(buffers[source]))
-            elif values[tensor] > _MOST_FUSED_VALUES and any(
+            elif values[tensor] > MOST_FUSED_VALUES and any(
                 values[source] > _VALUES_OF_A_LOAD for source in tensor.inputs
             ):
                 cut = max(tensor.inputs, key=values.__getitem__)
@@ -206,12 +214,12 @@ def _unrolled(tensor: Tensor) -> int:
     return pin(product(tensor.inputs[0].shape[axis] for axis in tensor.op.axes))
 
 
-def _distinct_values(root: Tensor, loaded: Container[Tensor]) -> int:
+def distinct_values(root: Tensor, loaded: Container[Tensor]) -> int:
     """Each node counts once for each path of changes to its coordinates. The count stops soon past the limit."""
     seen: set[tuple[Tensor, Hashable]] = set()
     pending: list[tuple[Tensor, Hashable, int]] = [(root, (), 1)]
     total = 0
-    while pending and total <= _MOST_FUSED_VALUES:
+    while pending and total <= MOST_FUSED_VALUES:
         tensor, path, times = pending.pop()
         if (tensor, path) not in seen:
             seen.add((tensor, path))

@@ -7,6 +7,8 @@ from collections.abc import Callable, Hashable, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from anygpu.graph import dims
 from anygpu.graph.dims import Dim, ceil_div, divisible, product
 from anygpu.graph.dtypes import FLOAT16, FLOAT32, DType
@@ -91,10 +93,11 @@ class Kernel:
         self._bindings: dict[Storage, Binding] = {}
         self._uniforms: dict[Hashable, tuple[str, Dim]] = {}
         self._functions: list[str] = []
+        self.results = group.results
+        self._computed = set(group.results)
 
-    @property
-    def result_type(self) -> DType:
-        return self._assembly.stored_type(self._group.root)
+    def stored_type(self, tensor: Tensor) -> DType:
+        return self._assembly.stored_type(tensor)
 
     def another(self) -> Kernel:
         """For a further dispatch of the same node."""
@@ -111,7 +114,7 @@ class Kernel:
 
     def reads(self, tensor: Tensor) -> bool:
         """Whether the tensor comes from a buffer."""
-        return is_given(tensor) or (tensor in self._assembly.storages and tensor is not self._group.root)
+        return is_given(tensor) or (tensor in self._assembly.storages and tensor not in self._computed)
 
     def reads_unrounded(self, tensor: Tensor) -> bool:
         """Whether the first input, followed back to a buffer, is a 16-bit float that is stored as float32."""
@@ -151,12 +154,21 @@ class Kernel:
         self._functions.append("".join([f"fn {signature} {{\n", *(f"  {line}\n" for line in f.lines), "}\n"]))
 
     def reader(
-        self, name: str, tensor: Tensor, *, width: int = 1, fill: float = 0, halves: bool = False, **axes: Dim | Tiled
+        self,
+        name: str,
+        tensor: Tensor,
+        *,
+        width: int = 1,
+        fill: float = 0,
+        halves: bool = False,
+        keeps: bool = False,
+        **axes: Dim | Tiled,
     ) -> None:
         """Define `name(*axes)`: an element of `tensor` reshaped to the axes, or `fill` past the end of a tiled one.
 
         With a width of 4 it gives a vec4 along the last axis, whose parameter then counts in fours.
-        With `halves` too, it gives them as four f16 in a `vec2<u32>`.
+        With `halves` too, it gives them as four f16 in a `vec2<u32>`. If it `keeps`, it stores what the group has
+        beside its root.
         """
         f = Function(self)
         outside = f.let(scalars.literal(fill, tensor.dtype))
@@ -174,14 +186,24 @@ class Kernel:
         if loaded and loaded.conditions:
             f.lines += [f"var value = {kind}();", f"if {' & '.join(loaded.conditions)} {{ value = {value}; }}"]
             value = "value"
+        if self._group.beside and keeps:
+            (kept,) = self._group.beside
+            places = _lanes(f, kept, axes, width)
+            zero = f.let(scalars.literal(0, kept.dtype))
+            self._store(f, places, [f.load_if(inside, kept, at, zero) for at, inside in places], kept)
         f.lines.append(f"return {value};")
         self.define(f"{name}({_parameters(axes)}) -> {kind}", f)
 
     def writer(self, name: str, *, width: int = 1, **axes: Dim | Tiled) -> None:
         """Define `name(*axes, value)`, which runs the epilogue and stores. Places past the end are ignored."""
-        f = Function(self)
-        places = self._places(f, axes, width)
-        self._store(f, places, self._finished(f, places))
+        f, root = Function(self), self._group.root
+        if self._group.views is None:
+            places: list[Lane] = [([Index((), n) for n in at], None) for at in np.ndindex(*map(dims.pin, root.shape))]
+            with f.given(self._group.subject, "value"):
+                self._store(f, places, [f.load(root, at) for at, _ in places], root)
+        else:
+            places = self._places(f, axes, width)
+            self._store(f, places, self._finished(f, places), root)
         self.define(f"{name}({_parameters(axes)}, value: {_value_type(self._group.subject, width)})", f)
 
     def epilogue_size(self) -> int:
@@ -196,12 +218,12 @@ class Kernel:
         f.lines.append(f"return array({', '.join(self._finished(f, self._places(f, axes, width)))});")
         self.define(f"{finish}({_parameters(axes)}, value: {_value_type(self._group.subject, width)}) -> {done}", f)
         f = Function(self)
-        self._store(f, self._places(f, axes, width), [f"done[{lane}]" for lane in range(width)])
+        self._store(f, self._places(f, axes, width), [f"done[{lane}]" for lane in range(width)], self._group.root)
         self.define(f"{store}({_parameters(axes)}, done: {done})", f)
 
     def _places(self, f: Function, axes: dict[str, Dim | Tiled], width: int) -> list[Lane]:
         """Where the lanes of the kernel's value end up in the group's result."""
-        assert self._group.anchor is not None
+        assert self._group.anchor is not None and self._group.views is not None
         places = []
         for at, inside in _lanes(f, self._group.anchor, axes, width):
             for view in self._group.views:
@@ -219,11 +241,15 @@ class Kernel:
                 values.append(f.load(self._group.root, at))
         return values
 
-    def result(self, *, quads: bool) -> Binding:
-        """The buffer that the group writes, through `result_set4(quad, value)` or `result_set(index, value)`."""
-        storage = self._assembly.storage(self._group.root)
+    def result(self, tensor: Tensor | None = None, *, quads: bool) -> Binding:
+        """The root's buffer or another result's, for `NAME_set4(quad, value)` or `NAME_set(index, value)`."""
+        tensor = self._group.root if tensor is None else tensor
+        storage = self._assembly.storage(tensor)
         storage.widened = storage.dtype.itemsize < 4 and not quads
-        return self._bind("result", storage, writable=True, singles=not quads, quads=quads)
+        return self._bind(self.name_of(tensor), storage, writable=True, singles=not quads, quads=quads)
+
+    def name_of(self, result: Tensor) -> str:
+        return next((f"beside{n}" for n, other in enumerate(self._group.beside) if other is result), "result")
 
     def side_result(self, name: str, tensor: Tensor, overwrites: int | None) -> None:
         """Bind a buffer for `name_set4`. If it `overwrites` the input at a slot, `name_get4` reads that too."""
@@ -232,21 +258,20 @@ class Kernel:
         assert storage not in self._bindings
         self._bind(name, storage, writable=True, quads=True, reads_back=overwrites is not None)
 
-    def _store(self, f: Function, places: Sequence[Lane], finished: Sequence[str]) -> None:
-        shape = self._group.root.shape
-        stores = [(flatten(at, shape), value, inside) for (at, inside), value in zip(places, finished)]
+    def _store(self, f: Function, places: Sequence[Lane], finished: Sequence[str], tensor: Tensor) -> None:
+        stores = [(flatten(at, tensor.shape), value, inside) for (at, inside), value in zip(places, finished)]
         first, _, inside = stores[0]
-        aligned = first.quad_and_lane() if len(stores) == 4 and self._group.root.dtype.itemsize <= 4 else None
+        aligned = first.quad_and_lane() if len(stores) == 4 and tensor.dtype.itemsize <= 4 else None
         in_a_row = all(
             index.key == (first + lane).key and where == inside for lane, (index, _, where) in enumerate(stores)
         )
         if aligned is not None and aligned[1] == 0 and in_a_row:
-            self.result(quads=True)
+            name = self.result(tensor, quads=True).name
             values = ", ".join(value for _, value, _ in stores)
-            statements = [(f"result_set4({f.text(aligned[0])}, vec4({values}));", inside)]
+            statements = [(f"{name}_set4({f.text(aligned[0])}, vec4({values}));", inside)]
         else:
-            self.result(quads=False)
-            statements = [(f"result_set({f.text(index)}, {value});", where) for index, value, where in stores]
+            name = self.result(tensor, quads=False).name
+            statements = [(f"{name}_set({f.text(index)}, {value});", where) for index, value, where in stores]
         f.lines += [line if where is None else f"if {where} {{ {line} }}" for line, where in statements]
 
     def launch(
@@ -300,10 +325,10 @@ class Kernel:
 
     def _work(self, workgroups: Dim, operations: Dim) -> Work:
         group = self._group
-        tensors = [group.root, *(group.anchor.inputs if group.anchor is not None else ())]
+        sizes = [x.size for x in (group.anchor.inputs if group.anchor is not None else ())]
         lines = sum(function.count("\n") for function in self._functions)
         itemsizes = sum(storage.itemsize for storage in self._bindings)
-        return Work(workgroups, [tensor.size for tensor in tensors], lines, itemsizes, operations)
+        return Work(workgroups, [sum(x.size for x in group.results), *sizes], lines, itemsizes, operations)
 
     def _check_that_bindings_fit(self) -> None:
         limits = self.target.limits

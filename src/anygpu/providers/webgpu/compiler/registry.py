@@ -27,13 +27,19 @@ class KernelKind:
     """`operands` says what may fuse into its loads: any generated code, only views (for a kernel that reads an
     element many times), or nothing. With `epilogue` it writes through `Kernel.writer`, so later nodes fuse in.
     A kernel that `multiplies` is as fast as its operands arrive, so 16-bit floats are stored as such for it.
-    Small operands are excepted where `takes_unrounded` holds for the node's primitive."""
+    Small operands are excepted where `takes_unrounded` holds for the node's primitive.
+
+    The rest is for `merging.py`. A kernel `keeps` its operand where that holds for the node: its reader can store it.
+    One that `spreads` writes single elements. One that `is_map` is a part of the kernel of generated code."""
 
     build: Builder
     operands: Literal["computed", "views", "stored"]
     epilogue: bool
     multiplies: bool
     takes_unrounded: Callable[[Any], bool]
+    keeps: Callable[[Tensor], bool]
+    spreads: bool
+    is_map: bool
 
 
 GENERATORS: dict[type[Primitive], Generator] = {}
@@ -75,8 +81,10 @@ def builds(
     epilogue: bool = True,
     multiplies: bool = False,
     takes_unrounded: Callable[[Any], bool] = lambda _: False,
+    keeps: Callable[[Tensor], bool] = lambda _: False,
+    spreads: bool = False,
+    is_map: bool = False,
 ) -> Callable[[F], F]:
     """The function declares the kernel's hooks and launches its template."""
-    return _registers(
-        KERNELS, primitive, lambda function: KernelKind(function, operands, epilogue, multiplies, takes_unrounded)
-    )
+    traits = operands, epilogue, multiplies, takes_unrounded, keeps, spreads, is_map
+    return _registers(KERNELS, primitive, lambda function: KernelKind(function, *traits))

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
-from anygpu.graph.dims import Shape, ceil_div, divisible, is_static
+from anygpu.graph.dims import Shape, divisible, is_static, pin
 from anygpu.graph.dtypes import DType
 from anygpu.graph.primitives.attention import Append
 from anygpu.graph.primitives.base import Input, Primitive
@@ -13,8 +13,6 @@ from anygpu.graph.tensor import Tensor, node
 from anygpu.providers.webgpu.compiler.kernel import Kernel
 from anygpu.providers.webgpu.compiler.registry import builds, lowers
 from anygpu.providers.webgpu.target import Target
-
-_THREADS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,13 +51,21 @@ def lower_append(op: Append, y: Tensor, target: Target) -> Tensor:
     return node(Overwrite(), *y.inputs) if op.in_place and has_whole_quads(y) else op.expand(*y.inputs)
 
 
-@builds(Overwrite, operands="computed", epilogue=False)
-def build_overwrite(op: Overwrite, y: Tensor, kernel: Kernel) -> None:
-    past, rows, starts = y.inputs
-    count, threads = rows.size // 4, min(_THREADS, kernel.target.limits.invocations)
-    kernel.reader("load_rows", rows, width=4, place=rows.size)
-    kernel.reader("load_start", starts, batch=starts.size)
-    kernel.side_result("cache", y, overwrites=slot_of(past))
-    sizes = {"count": count, "groups": y.shape[1], "rows": rows.shape[2], "length": y.shape[2]}
-    given: dict[str, Any] = {name: kernel.uniform(size) for name, size in sizes.items()}
-    kernel.launch("append", ceil_div(count, threads), label="append", THREADS=threads, QUADS=y.shape[3] // 4, **given)
+class Cache(NamedTuple):
+    """Its sizes, as `map.wgsl` takes them."""
+
+    groups: str
+    rows: str
+    length: str
+    quads: int
+
+
+def appending(y: Tensor, kernel: Kernel) -> Cache:
+    """Declares the hooks of an `Overwrite`, which is a part of the kernel of generated code."""
+    (past, rows, starts), name = y.inputs, kernel.name_of(y)
+    kernel.reader(f"{name}_element", rows, width=4, place=rows.size)
+    kernel.reader(f"{name}_start", starts, batch=starts.size)
+    kernel.side_result(name, y, overwrites=slot_of(past))
+    return Cache(
+        kernel.uniform(y.shape[1]), kernel.uniform(rows.shape[2]), kernel.uniform(y.shape[2]), pin(y.shape[3]) // 4
+    )

@@ -24,16 +24,20 @@ _MOST_TAPS_IN_A_ROW = 33
 
 @dataclass(frozen=True, eq=False)
 class GroupedConv(Primitive):
-    """Inputs: padded [N, H, W, depth, filters] and [KH, KW, depth, filters]. A thread computes `span` pixels."""
+    """Inputs: padded [N, H, W, depth, filters] and [KH, KW, depth, filters]. A thread computes `span` pixels.
+
+    `by_quads` is for groups of whole quads of channels and of filters. The first is then [N, H, W, groups, depth].
+    """
 
     sizes: Shape
     strides: tuple[int, ...]
     dilations: tuple[int, ...]
     span: int
+    by_quads: bool
 
     def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
-        x = inputs[0]
-        return (x.shape[0], *self.sizes, x.shape[-1]), x.dtype
+        x, w = inputs
+        return (x.shape[0], *self.sizes, w.shape[-1]), x.dtype
 
 
 @lowers(Conv, when=lambda y: is_float(y.dtype))
@@ -93,15 +97,18 @@ def _direct(op: Conv, x: Tensor, w: Tensor, results: int, target: Target) -> Ten
     # Wider spans load less, but only while there are threads enough to hide the loads' latency.
     span = max((s for s in (2, 4) if results >= 4 * s * 1024 * target.device.compute_units), default=1)
     x = _padded(op, x, kernel, (op.sizes[0], ceil_div(op.sizes[1], span) * span))
-    x = x.reshape([*x.shape[:3], op.groups, depth]).permute([0, 1, 2, 4, 3]).repeat(4, filters // op.groups)
-    return x.then(GroupedConv(op.sizes, op.strides, op.dilations, span), w.permute([2, 3, 1, 0]))
+    x = x.reshape([*x.shape[:3], op.groups, depth])
+    if not (by_quads := depth % 4 == 0 and filters // op.groups % 4 == 0):
+        x = x.permute([0, 1, 2, 4, 3]).repeat(4, filters // op.groups)
+    return x.then(GroupedConv(op.sizes, op.strides, op.dilations, span, by_quads), w.permute([2, 3, 1, 0]))
 
 
 @builds(GroupedConv, multiplies=True, takes_unrounded=lambda _: True)
 def build_grouped_conv(op: GroupedConv, y: Tensor, kernel: Kernel) -> None:
     (x, w), (images, rows, columns, filters) = y.inputs, y.shape
     height, width, depth, _ = map(pin, w.shape)
-    kernel.reader("load_x", x, width=4, image=images, row=x.shape[1], column=x.shape[2], depth=depth, channel=filters)
+    _, x_rows, x_columns, outer, inner = x.shape
+    kernel.reader("load_x", x, width=4, image=images, row=x_rows, column=x_columns, outer=outer, inner=inner)
     kernel.reader("load_w", w, width=4, row=height, column=width, depth=depth, channel=filters)
     kernel.writer("store", width=4, image=images, row=rows, column=Tiled(columns, op.span), channel=filters)
     quads, spans = ceil_div(filters, 4), ceil_div(columns, op.span)
@@ -117,7 +124,8 @@ def build_grouped_conv(op: GroupedConv, y: Tensor, kernel: Kernel) -> None:
         SPAN=op.span,
         DEPTH=depth,
         KERNEL=(height, width),
-        UNROLL_ROWS=height * width <= 25,
+        GROUP_QUADS=pin(filters) // pin(outer) // 4 if op.by_quads else None,
+        UNROLL_ROWS=height * width <= (9 if op.by_quads else 25),
         STRIDES=op.strides,
         DILATIONS=op.dilations,
         OFFSETS=tuple(sorted(offsets)),

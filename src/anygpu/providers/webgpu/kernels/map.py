@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from anygpu.graph.dims import ceil_div, divisible, same
+from anygpu.graph.dims import Dim, ceil_div, divisible, same
 from anygpu.graph.primitives.base import Primitive
 from anygpu.graph.primitives.movement import Concat
 from anygpu.graph.tensor import Tensor, node
 from anygpu.providers.webgpu.compiler.function import Function
 from anygpu.providers.webgpu.compiler.indexing import Index
 from anygpu.providers.webgpu.compiler.kernel import Kernel
-from anygpu.providers.webgpu.compiler.registry import generates, lowers
+from anygpu.providers.webgpu.compiler.registry import builds, generates, lowers
+from anygpu.providers.webgpu.kernels.append import Cache, Overwrite, appending
 from anygpu.providers.webgpu.target import Target
 
 _THREADS = 128
@@ -30,17 +32,42 @@ def unchanged(op: Materialize, y: Tensor, f: Function, at: Sequence[Index]) -> s
     return f.load(y.inputs[0], at)
 
 
-def build_map(y: Tensor, kernel: Kernel) -> None:
+class _Part(NamedTuple):
+    name: str
+    first: str  # workgroup
+    count: str
+    quads: bool
+    cache: Cache | None
+
+
+def build_map(kernel: Kernel) -> None:
+    threads, parts = min(_THREADS, kernel.target.limits.invocations), list[_Part]()
+    workgroups: Dim = 0
+    for y in kernel.results:
+        name = kernel.name_of(y)
+        if isinstance(y.op, Overwrite):
+            cache, quads, count = appending(y, kernel), True, y.inputs[1].size // 4
+        else:
+            cache, quads = None, _takes_quads(y, kernel)
+            count = ceil_div(y.size, 4) if quads else y.size
+            kernel.reader(f"{name}_element", y, width=4 if quads else 1, place=y.size)
+            kernel.result(y, quads=quads)
+        parts.append(_Part(name, kernel.uniform(workgroups) if parts else "0u", kernel.uniform(count), quads, cache))
+        workgroups += ceil_div(count, threads)
+    label = " and ".join(dict.fromkeys("append" if part.cache else "map" for part in parts))
+    kernel.launch("map", workgroups, label=label, THREADS=threads, parts=tuple(parts))
+
+
+def _takes_quads(y: Tensor, kernel: Kernel) -> bool:
     """A thread computes four elements where they are likely to load as one, or must share a word."""
     innermost = next((size for size in reversed(y.shape) if not same(size, 1)), 1)
-    itemsize = kernel.result_type.itemsize
-    quads = itemsize < 4 or (itemsize == 4 and divisible(innermost, 4))
-    count = ceil_div(y.size, 4) if quads else y.size
-    threads = min(_THREADS, kernel.target.limits.invocations)
-    kernel.reader("element", y, width=4 if quads else 1, place=y.size)
-    kernel.result(quads=quads)
-    store = "result_set4" if quads else "result_set"
-    kernel.launch("map", ceil_div(count, threads), THREADS=threads, count=kernel.uniform(count), store=store)
+    itemsize = kernel.stored_type(y).itemsize
+    return itemsize < 4 or (itemsize == 4 and divisible(innermost, 4))
+
+
+@builds(Overwrite, operands="computed", epilogue=False, is_map=True)
+def build_overwrite(op: Overwrite, y: Tensor, kernel: Kernel) -> None:
+    build_map(kernel)
 
 
 @lowers(Concat)

@@ -91,7 +91,7 @@ def _in_two_rounds(op: Reduce, y: Tensor, first_axes: Sequence[int]) -> Tensor:
     return (total / count if op.function == "mean" else total).cast(y.dtype).reshape(y.shape)
 
 
-@builds(ReduceMiddle, operands="computed")
+@builds(ReduceMiddle, operands="computed", spreads=True)
 def build_reduce(op: ReduceMiddle, y: Tensor, kernel: Kernel) -> None:
     x, target = y.inputs[0], kernel.target
     outer, depth, inner = x.shape

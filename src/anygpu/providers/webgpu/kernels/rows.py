@@ -18,6 +18,7 @@ from anygpu.providers.webgpu.kernels.reduce import is_large, power_of_two, strid
 from anygpu.providers.webgpu.target import Target
 
 _MOST_KEPT = 8
+_MOST_LANES = 256
 # One workgroup takes a whole row, so a few rows longer than this are faster as plain reductions.
 _LONG = 32768
 
@@ -57,7 +58,12 @@ def lower_normalize(op: Normalize, y: Tensor, target: Target) -> Tensor | None:
     return _by_rows(y, op.axes, Rows(False, center=op.center, epsilon=op.epsilon), target)
 
 
-@builds(Rows, operands="computed")
+def _loads_quads_once(y: Tensor) -> bool:
+    length = y.shape[1]
+    return dims.is_static([length]) and divisible(length, 4) and length <= 4 * _MOST_KEPT * _MOST_LANES
+
+
+@builds(Rows, operands="computed", keeps=_loads_quads_once)
 def build_rows(op: Rows, y: Tensor, kernel: Kernel) -> None:
     rows, length = y.shape
     target = kernel.target
@@ -65,11 +71,12 @@ def build_rows(op: Rows, y: Tensor, kernel: Kernel) -> None:
     columns = length // width
     # Few rows are quickest with one load a thread; many, with fewer threads that meet less often.
     loads = 4 if estimate(rows) * estimate(columns) > 2048 * target.device.compute_units else 1
-    lanes = power_of_two(estimate(columns) / loads, min(256, target.limits.invocations))
+    lanes = power_of_two(estimate(columns) / loads, min(_MOST_LANES, target.limits.invocations))
     threads = max(lanes, min(128, power_of_two(128, target.limits.invocations)))
     kept = ceil_div(columns, lanes) if dims.is_static([columns]) and columns <= _MOST_KEPT * lanes else 0
     row = Tiled(rows, threads // lanes)
-    kernel.reader("load", y.inputs[0], width=width, row=row, column=Tiled(length, lanes * width if kept else 1))
+    column = Tiled(length, lanes * width if kept else 1)
+    kernel.reader("load", y.inputs[0], width=width, keeps=True, row=row, column=column)
     kernel.writer("store", width=width, row=row, column=length)
     kernel.launch(
         "rows",
