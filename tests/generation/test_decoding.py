@@ -55,6 +55,17 @@ def test_greedy_tokens_are_onnxruntimes(generator_of, folder_of, kind):
         assert len(set(reply.tokens)) > 4, "the model is too dull to show a fault"
 
 
+@pytest.mark.parametrize(("kind", "provider"), [(USUAL[0], WEBGPU)])
+def test_a_step_has_few_small_dispatches(generator_of, kind):
+    greedy(generator := generator_of(kind), some_tokens(12), 3)
+    prompt, step = (
+        " ".join(label.split()[0] for label in dispatches(generator, first)[-1]) for first in ("prompt", "cursor")
+    )
+    assert prompt.count("matmul append attention") == 2, "a layer's rotary embedding and appends are one dispatch"
+    assert step.startswith("norm matmul map attention")
+    assert step.endswith("matmul reduce")
+
+
 @cases(["encoder-decoder"])
 def test_an_encoder_reads_the_prompt(generator_of, folder_of, kind):
     prompts = [some_tokens(12), some_tokens(10)]

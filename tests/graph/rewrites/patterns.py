@@ -50,6 +50,10 @@ ATTENTIONS = {
     "merged heads": """qm = Reshape(q, merged_queries)  km = Reshape(k, merged)  vm = Reshape(v, merged)
         kt = Transpose<perm=[0,2,1]>(km)  qk = MatMul(qm, kt)  apart = Reshape(qk, scores)  biased = Add(apart, bias)
         s = Reshape(biased, merged_scores)  p = Softmax<axis=-1>(s)  y = MatMul(p, vm)""",
+    "Swin": f"""{PRODUCT}  biased = Add(qk, positions)  apart = Reshape(biased, windows)
+        shifted = Add(apart, shift_mask)  s = Reshape(shifted, scores)  {REST}""",
+    "a window's keys replaced": f"""{PRODUCT}  biased = Add(qk, bias)  apart = Reshape(biased, windows)
+        hidden = Less(shift_mask, zero)  shifted = Where(hidden, low, apart)  s = Reshape(shifted, scores)  {REST}""",
     "Llama": f"""k5 = Unsqueeze(shared_k, third)  ke = Expand(k5, repeats)  k = Reshape(ke, heads)
         v5 = Unsqueeze(shared_v, third)  ve = Expand(v5, repeats)  v = Reshape(ve, heads)
         {PRODUCT}  s = Mul(qk, c)  wide = Cast<to=1>(s)  soft = Softmax<axis=-1>(wide)  p = CastLike(soft, v)
@@ -57,7 +61,8 @@ ATTENTIONS = {
 }
 
 
-def attentions(texts, batch=2, queries=5, keys=7, depth=8):
+def attentions(texts, batch=6, queries=5, keys=7, depth=8):
+    windows = 3 if batch % 3 == 0 else 1
     feeds = {
         "q": normal(batch, 4, queries, depth, seed=2),
         "k": normal(batch, 4, keys, depth),
@@ -66,6 +71,7 @@ def attentions(texts, batch=2, queries=5, keys=7, depth=8):
         "shared_v": normal(batch, 2, keys, depth, seed=1),
         "bias": normal(batch, 1, 1, keys),
         "positions": normal(4, queries, keys),
+        "shift_mask": normal(windows, 1, queries, keys, seed=3),
         "keep": np.tri(queries, keys, -1, bool),  # the first query sees nothing
     }
     shapes = {
@@ -73,11 +79,31 @@ def attentions(texts, batch=2, queries=5, keys=7, depth=8):
         "merged_queries": ints(-1, queries, depth),
         "transposed": ints(batch, 4, depth, keys),
         "scores": ints(batch, 4, queries, keys),
+        "windows": ints(-1, windows, 4, queries, keys),
         "merged_scores": ints(-1, queries, keys),
         "repeats": ints(1, 1, 2, 1, 1),
         "heads": ints(-1, 4, keys, depth),
     }
     return patterns(feeds, shapes, texts)
+
+
+CAUSAL = {
+    "added": "s = Add(qk, above)",
+    "finite": "s = Add(qk, far_above)",
+    "chosen": "s = Where(triangle, qk, minus_infinity)",
+    "with padding": "kept = Where(triangle, qk, lowest)  s = Add(kept, padding)",
+    "compared": "seen = LessOrEqual(columns, rows)  mask = Where(seen, zero, lowest)  s = Add(qk, mask)",
+}
+
+
+def causal(size):
+    triangle, places = np.tri(size, dtype=bool), np.arange(size)
+    feeds = {name: normal(1, 1, size, 4, seed=seed) for seed, name in enumerate("qkv")}
+    feeds |= {"padding": np.zeros((1, 1, 1, size), np.float32), "rows": places[:, None], "columns": places}
+    constants = {"triangle": triangle, "lowest": np.finfo(np.float32).min}
+    constants |= {"above": np.float32(np.where(triangle, 0, -np.inf)), "far_above": np.float32(~triangle * -1e4)}
+    texts = {name: f"{PRODUCT}  {text}  {REST}" for name, text in CAUSAL.items()}
+    return patterns(feeds, constants, texts, compute_units=1)
 
 
 def of_images(texts):
@@ -236,6 +262,7 @@ PATTERNS = {
             },
         ),
     ),
+    "hidden_keys": (WEBGPU, {name: case for name, case in causal(512).items() if name in ("added", "with padding")}),
     "append_while_decoding": (WEBGPU, {"growing": decoding(5), "fixed": decoding(4)}),
     "norm_in_matvec": (
         WEBGPU,

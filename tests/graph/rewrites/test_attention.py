@@ -17,6 +17,7 @@ EXTRAS = {
     "GPT-2": ("keep", "bias"),
     "masked_fill": ("keep", "bias"),
     "a row of -inf gives NaN": ("keep",),
+    "a window's keys replaced": ("keep", "bias"),
     "Gemma": (),
     "Llama": (),
 }

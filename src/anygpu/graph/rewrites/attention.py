@@ -64,7 +64,11 @@ def _is_zero(mask: Tensor) -> bool:
 
 
 class _Scores:
-    """Reads a softmax's input back to the product of queries and keys. `shape` is [B, H, S, T]."""
+    """Reads a softmax's input back to the product of queries and keys. `shape` is [B, H, S, T].
+
+    Where a mask sees B as several axes, such as images and their windows, the masks are combined in that shape. So
+    their sum is no larger than it has to be.
+    """
 
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
@@ -74,9 +78,11 @@ class _Scores:
         self.keep: Tensor | None = None
         self.bias: Tensor | None = None
         self.operands: list[Tensor] = []  # the masks as they were found
+        self._batch: Shape | None = None  # its axes, once a mask has needed them
 
     def product_in(self, scores: Tensor) -> Tensor | None:
         scores = self._without_cap(self._without_scale(self._without_masks(scores)))
+        self.keep, self.bias = self._in_one_batch(self.keep), self._in_one_batch(self.bias)
         return scores if isinstance(scores.op, MatMul) and same(scores.size, product(self.shape)) else None
 
     def _without_masks(self, scores: Tensor) -> Tensor:
@@ -88,8 +94,10 @@ class _Scores:
                 if _is_zero(term):
                     return self._without_masks(inner)
                 if self.keep is not None:  # this one was added before the scores were replaced
-                    term = self.keep.where(term, 0)
-                self.bias = term if self.bias is None else self.bias.cast(FLOAT32) + term.cast(FLOAT32)
+                    term = self._spread(self.keep).where(self._spread(term), 0)
+                if self.bias is not None:
+                    term = self._spread(self.bias).cast(FLOAT32) + self._spread(term).cast(FLOAT32)
+                self.bias = term
                 return self._without_masks(inner)
         if is_function(scores, "where") and self.keep is None:
             condition, chosen, otherwise = scores.inputs
@@ -124,7 +132,7 @@ class _Scores:
         return isinstance(inner.op, MatMul)
 
     def _per_score(self, operand: Tensor, scores: Tensor) -> Tensor | None:
-        """An operand of `scores` as one that broadcasts to [B, H, S, T]."""
+        """An operand of `scores` as one that broadcasts to [B, H, S, T], or to that with B's axes apart."""
         self.operands.append(operand)
         operand = behind(operand, lambda part: isinstance(part.op, Broadcast)).with_rank(scores.rank)
         leading = operand.shape[:-2]
@@ -132,7 +140,26 @@ class _Scores:
             return operand.reshape([1, 1, *operand.shape[-2:]])
         if same_shape(leading, scores.shape[:-2]):
             return operand.reshape([*self.shape[:2], *operand.shape[-2:]])
-        return operand if same_shape(scores.shape, self.shape) else None
+        if same_shape(scores.shape, self.shape):
+            return operand
+        batch = scores.shape[:-3] if self._batch is None else self._batch
+        is_split = len(batch) > 1 and same(product(batch), self.shape[0])
+        if not is_split or not same_shape(scores.shape, (*batch, *self.shape[1:])):
+            return None
+        self._batch = batch
+        return operand
+
+    def _spread(self, mask: Tensor) -> Tensor:
+        if self._batch is None or mask.rank > 4 or same(mask.shape[0], 1):
+            return mask
+        return mask.reshape([*self._batch, *mask.shape[1:]])
+
+    def _in_one_batch(self, mask: Tensor | None) -> Tensor | None:
+        if mask is None or self._batch is None or mask.rank == 4:
+            return mask
+        if all(same(size, 1) for size in mask.shape[:-3]):
+            return mask.reshape([1, *mask.shape[-3:]])
+        return mask.broadcast([*self._batch, 1, 1, 1]).reshape([self.shape[0], *mask.shape[-3:]])
 
 
 def _shared_heads(x: Tensor) -> Tensor:
@@ -166,7 +193,7 @@ def attention(tensor: Tensor) -> Tensor | None:
     """`softmax(mask(cap(scale * q @ k))) @ v`, the steps in this order, and the softmax along the keys.
 
     - Neither product broadcasts, k and v are no constants, no operand is empty, and the heads' sizes are fixed.
-    - Reshapes on the way keep the last two axes.
+    - Reshapes on the way keep the last two axes. One before a mask may split the batch, as into images and windows.
     - All is computed in float32, and no cast rounds the scores. The weights may be rounded to v's type.
     - Each factor is one moderate constant, and so is their product. A cap is positive.
     - A mask is added, or puts one constant in place of scores. Only one does the latter, and none adds to the shape.

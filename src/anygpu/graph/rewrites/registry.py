@@ -33,6 +33,7 @@ REWRITES = frozenset(
         "packed_product",
         "merged_products",
         "paired_products",
+        "hidden_keys",
         "append_while_decoding",
         "norm_in_matvec",
         "winograd",

@@ -13,6 +13,7 @@ from anygpu.graph.graph import Graph, reachable, respelled
 from anygpu.graph.primitives.base import Constant, Input
 from anygpu.graph.primitives.elementwise import Elementwise
 from anygpu.graph.primitives.movement import Reshape
+from anygpu.graph.rewrites.hidden_keys import skip_hidden_keys
 from anygpu.graph.rewrites.layout import to_channels_last
 from anygpu.graph.rewrites.merge_products import merge_products
 from anygpu.graph.rewrites.quantized_products import without_dequantize
@@ -43,6 +44,8 @@ from anygpu.providers.webgpu.target import Target
 kernels.register_all()
 
 _FEWEST_BINDINGS = 3  # an operand, the result and the status
+# Attention takes as long as its last queries, which skip nothing, until each compute unit has several tiles to do.
+_SCORES_OF_A_UNIT = 2**17
 
 
 def refusal(tensor: Tensor) -> str | None:
@@ -116,6 +119,10 @@ def lower(graph: Graph, target: Target) -> Graph:
 
     graph = rearranged(graph, target, pairing=target.uses("fusion") and target.uses("merged_products"))
     graph = apply_pass(graph, target.disabled, append_while_decoding, target)
+    if target.uses("attention_kernels"):
+        fewest_scores = _SCORES_OF_A_UNIT * target.device.compute_units
+        most_inputs = target.limits.storage_buffers - 3  # less the parts, the result and the status
+        graph = apply_pass(graph, target.disabled, skip_hidden_keys, fewest_scores, most_inputs)
     final: dict[Tensor, Tensor] = {}
     return graph.rewrite(lambda tensor, _: respelled(tensor, spell, final))
 

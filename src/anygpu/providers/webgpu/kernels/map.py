@@ -35,7 +35,7 @@ def unchanged(op: Materialize, y: Tensor, f: Function, at: Sequence[Index]) -> s
 class _Part(NamedTuple):
     name: str
     first: str  # workgroup
-    count: str
+    places: str
     quads: bool
     cache: Cache | None
 

@@ -19,7 +19,7 @@
 {% for part in parts %}
   {{ "if group < " ~ loop.nextitem.first if not loop.last }} {
     let place = (group - {{ part.first }}) * {{ THREADS }}u + thread;
-    if place >= {{ part.count }} { return; }
+    if place >= {{ part.places }} { return; }
   {% if part.cache %}
     {{ append(part.name, part.cache) | trim }}
   {% else %}
