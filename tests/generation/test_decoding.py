@@ -1,5 +1,6 @@
 """The loop gives ONNX Runtime's tokens for each kind of export, however they came into the cache."""
 
+import gc
 from collections import Counter
 
 import pytest
@@ -172,12 +173,17 @@ def test_steps_are_repeated_ahead_of_the_reader(generator_of, monkeypatch):
 @pytest.mark.parametrize("provider", [WEBGPU])
 def test_the_cache_has_room_for_what_is_needed_and_not_for_the_whole_context(tmp_path, provider):
     generator = open_generator(write_folder(tmp_path, "grouped", context=16384), provider)
+    long = some_tokens(3 * decoder._ROOM + 12)
+    greedy(generator, long[:12], 9)
+    greedy(generator, long, 1)
     for _ in range(2):
-        greedy(generator, some_tokens(12), 9)
-    device = generator.compiled_model.provider.device
-    before = device.allocated
-    generator.reset()
-    assert before - device.allocated == 2 * LAYERS * HEADS * decoder._ROOM * HEAD_SIZE * 4
+        assert greedy(generator, long[:12], 9).tokens == oracle_tokens(tmp_path, long[:12], 9)
+    device, use = generator.compiled_model.provider.device, generator.compiled_model.provider.memory_use()
+    gc.collect()
+    before, caches = device.allocated, 2 * LAYERS * HEADS * decoder._ROOM * HEAD_SIZE * 4
+    del generator
+    gc.collect()
+    assert caches <= before - device.allocated - sum(use.values()) < 1.5 * caches
 
 
 @pytest.mark.parametrize("provider", [CPU])

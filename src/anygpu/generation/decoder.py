@@ -65,17 +65,20 @@ class Decoder:
         self._carried = [name_of(state) for state in ports.of_kind("carried")]
         # The arm for a past of a merged decoder is right only for one token, so its prompt goes in whole.
         self._is_merged = "use_cache_branch" in ports.inputs
-        self.chunk = ports.longest_chunk or (_LARGE_CHUNK if model.provider.flops >= _LARGE_FLOPS else _CHUNK)
+        self._chunk = ports.longest_chunk or (_LARGE_CHUNK if model.provider.flops >= _LARGE_FLOPS else _CHUNK)
         self._has_stepped = False
         self.reused: list[int] = []  # how many tokens of each of the last request's prompts the cache had
-        self.forget()
+        self._drop_caches()
 
     def forget(self) -> None:
-        """The caches' memory goes too."""
-        self._states: States = {}
+        """The caches' memory stays, for the next prompt."""
         self._tokens: list[int] = []  # those that the caches are known to hold
         self._bookmark: tuple[int, States] = (0, {})  # the carried states after so many of them
         self._is_long = False  # whether with the rotary embedding for long contexts
+
+    def _drop_caches(self) -> None:
+        self.forget()
+        self._states: States = {}
 
     def load(self) -> None:
         """Have the weights on the device, if the cache tells how they are laid out."""
@@ -96,13 +99,14 @@ class Decoder:
         try:
             yield from self._generate(request)
         except Exception:
-            self.forget()
+            self._drop_caches()
             raise
 
     def _generate(self, request: Request) -> Iterator[list[int]]:
         prompts, self.reused = request.prompts, []
         longest, is_alone = max(map(len, prompts)), len(prompts) == 1
-        wanted = longest + min(request.most, _ROOM // 4)  # room for a usual reply, so that it is not copied for that
+        # Room for a reply with a modest limit, or for the start of any other, so that few have to grow the caches.
+        wanted = longest + (request.most if request.most <= 2 * _ROOM else _ROOM // 4)
         rows = [self._read_prompt(request, row, wanted if is_alone else None) for row in range(len(prompts))]
         if is_alone:
             (feed,) = rows
@@ -131,8 +135,10 @@ class Decoder:
         prompt = list(request.prompts[row])
         start, carried = self._resume(prompt, is_fresh=bool(request.encoded) or self._is_merged)
         self.reused.append(start)
-        self._make_room(self._states, 1, start, self._capacity_for(room or len(prompt)))
-        cuts = {len(prompt)} if self._is_merged else {*range(start + self.chunk, len(prompt), self.chunk), len(prompt)}
+        self._make_room(self._states, 1, start, self._capacity_for(room or len(prompt)), shrinks=True)
+        cuts = (
+            {len(prompt)} if self._is_merged else {*range(start + self._chunk, len(prompt), self._chunk), len(prompt)}
+        )
         bookmark = len(prompt) - _BOOKMARK if self._carried and not self._is_merged else 0
         cross = [name_of(state) for state in self.ports.of_kind("cross") if name_of(state) not in request.encoded]
         sampling = self._sampling(request, slice(row, row + 1))
@@ -151,7 +157,7 @@ class Decoder:
             if (start := stop) == bookmark:
                 self._bookmark = bookmark, carried
         if room is None:
-            self.forget()
+            self._drop_caches()
         return {**request.encoded, **results}
 
     def _resume(self, prompt: list[int], *, is_fresh: bool) -> tuple[int, States]:
@@ -240,10 +246,13 @@ class Decoder:
     def _capacity_for(self, length: int) -> int:
         return min(-(-length // _ROOM) * _ROOM, self.context)
 
-    def _make_room(self, states: States, batch: int, kept: int, least: int) -> int:
-        """Gives the caches' capacity. They are replaced one by one, so that growing takes little more memory."""
+    def _make_room(self, states: States, batch: int, kept: int, least: int, *, shrinks: bool = False) -> int:
+        """Gives the caches' capacity. They are replaced one by one, so that growing takes little more memory.
+
+        Spare room slows attention, so with `shrinks` they give up what a longer prompt has left.
+        """
         capacities = {states[name].shape[2] if name in states else 0 for name in self._caches} or {self.context}
-        if len(capacities) == 1 and min(capacities) >= least:
+        if len(capacities) == 1 and least <= min(capacities) <= (3 * least if shrinks else self.context):
             return min(capacities)
         capacity = max(least, self._capacity_for(int(kept * _GROWTH)))
         for name, state in zip(self._caches, self.ports.of_kind("cache")):

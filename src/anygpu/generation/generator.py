@@ -98,7 +98,7 @@ class Generator:
         return Stream(row.writer.reply, iter(lambda: locked(self._lock, next, pieces, None), None))
 
     def reset(self) -> None:
-        """Forget the cache, and free its memory."""
+        """Forget what the cache holds, so that the next prompt is read whole."""
         locked(self._lock, self._reset)
 
     def _reset(self) -> None:
