@@ -6,7 +6,6 @@ folder if they are not there yet.
 
 import argparse
 import json
-import math
 import statistics
 import sys
 import time
@@ -19,43 +18,13 @@ import numpy as np
 import onnx
 
 import anygpu
+from benchmarks import llama
 from benchmarks.runners import BINDINGS, anygpu_session, peer_library, peer_session, relative_error
-from examples import llama
 
-_KEYS = (
-    "hidden_size",
-    "num_hidden_layers",
-    "num_attention_heads",
-    "num_key_value_heads",
-    "intermediate_size",
-    "vocab_size",
-)
-_COMMON = {"max_position_embeddings": 2048, "rope_theta": 1e5, "rms_norm_eps": 1e-5}
-MODELS = {
-    "135M": dict(zip(_KEYS, (576, 30, 9, 3, 1536, 49152))) | _COMMON,
-    "1B": dict(zip(_KEYS, (2048, 16, 32, 8, 8192, 128256))) | _COMMON,
-}
+MODELS = {name: llama.SHAPES[name] for name in ("135M", "1B")}
 PROMPT, STEPS, CAPACITY = 128, 128, 512
 _PREFILL_SECONDS = 0.5
 _TOLERANCE = 1e-2
-
-
-def seeded_model(config):
-    random = np.random.default_rng(0)
-
-    def floats(_, shape):
-        if len(shape) == 1:
-            return random.uniform(0.8, 1.2, shape)
-        return np.resize(random.standard_normal((1021, shape[1]), np.float32).astype(np.float16), shape)
-
-    def packed(_, shape):
-        blocks = (shape[0], shape[1] // llama.BLOCK)
-        numbers = np.frombuffer(random.bytes(math.prod(shape) // 2), np.uint8).reshape(*blocks, -1)
-        # The numbers have a mean of -0.5, which scales of both signs cancel.
-        scales = random.choice([-1, 1], blocks) * random.uniform(0.1, 0.2, blocks) / math.sqrt(shape[1])
-        return numbers, scales.astype(np.float16)
-
-    return llama.build(config, floats, packed)
 
 
 def counts(tokens, new, total):
@@ -249,7 +218,7 @@ def main():
     for name in arguments.only:
         path = arguments.folder / f"llama-{name}.onnx"
         if not path.exists():
-            onnx.save(seeded_model(MODELS[name]), path)
+            onnx.save(llama.seeded(MODELS[name]), path)
         results[name] = measure(path, MODELS[name], arguments.bindings, arguments.rounds)
         right &= report(name, results[name])
     if arguments.json:

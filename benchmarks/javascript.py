@@ -22,10 +22,9 @@ import onnx
 
 import anygpu
 from anygpu import cli
-from benchmarks import decoding
+from benchmarks import decoding, llama
 from benchmarks.runners import anygpu_session, installed_web_peer, relative_error
 from benchmarks.workloads import add_selection, load, selected
-from examples import llama
 
 PYTHON, EXPORT = "python", "export"
 _CONTESTANT = Path(__file__).with_name("node") / "contestant.mjs"
@@ -73,7 +72,7 @@ def decoding_workload(folder, name):
     config, path = decoding.MODELS[name], folder / f"llama-{name}-external.onnx"
     data = path.with_suffix(".data")  # the peer's WebAssembly has too little memory for one file
     if not path.exists():
-        onnx.save(decoding.seeded_model(config), path, save_as_external_data=True, location=data.name)
+        onnx.save(llama.seeded(config), path, save_as_external_data=True, location=data.name)
     tokens = np.random.default_rng(1).integers(0, config["vocab_size"], decoding.PROMPT + decoding.STEPS, np.int32)
     runner = decoding.FixedCache(anygpu, anygpu_session(path, binding="dawn"), config)
 

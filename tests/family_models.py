@@ -9,7 +9,8 @@ from anygpu.engine.definition import Definition
 from anygpu.frontend.contents import Contents
 from anygpu.providers.cpu import CpuProvider
 from anygpu.providers.webgpu.provider import WebGpuCompiler
-from benchmarks.decoding import MODELS, seeded_model
+from benchmarks import llama
+from benchmarks.decoding import MODELS
 from tests import downloads
 from tests.support import normal, single_node
 
@@ -19,7 +20,7 @@ DECODER = MODELS["135M"]
 @cache
 def decoder():
     """With seeded weights of 4 bits."""
-    return seeded_model(DECODER).SerializeToString()
+    return llama.seeded(DECODER).SerializeToString()
 
 
 def _minilm():

@@ -13,7 +13,7 @@ import { COPY_DST, padded, roundUp, UNIFORM } from "./webgpu-memory.js";
 const UNIFORM_ALIGNMENT = 256;
 const WORKGROUPS_PER_DIMENSION = 65535;
 // Command buffers start short, so that the GPU works while the rest is encoded and submitted.
-const FIRST_BATCH = 24;
+const FIRST_BATCH = 12;
 const BATCH_GROWTH = 3;
 // A growing cache cycles through two or three buffers for each output.
 const KEPT_RECORDINGS = 6;

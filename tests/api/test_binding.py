@@ -5,7 +5,7 @@ import anygpu
 from anygpu import OrtValue
 from anygpu.providers.webgpu.device_profile import Limits
 from anygpu.providers.webgpu.runtime.memory import GpuArray
-from examples import llama
+from benchmarks import llama
 from tests.support import (
     WEBGPU,
     assert_close,

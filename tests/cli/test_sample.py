@@ -7,7 +7,7 @@ import onnx
 import pytest
 from PIL import Image
 
-from examples import llama
+from benchmarks import llama
 from tests.support import ints, make_model, node, normal, single_node
 
 LLAMA = {

@@ -6,8 +6,8 @@ import numpy as np
 import onnx
 import pytest
 
+from benchmarks import llama
 from benchmarks.decoding import counts
-from examples import llama
 from tests import downloads
 from tests.families import PROFILES, posing_as
 from tests.family_models import DECODER, decoder

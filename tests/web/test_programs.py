@@ -9,8 +9,8 @@ from playwright.sync_api import Error
 
 from anygpu.providers.webgpu.device_profile import DeviceProfile, Limits
 from anygpu.web.builds import BUILDS
-from benchmarks.decoding import counts, seeded_model
-from examples import llama
+from benchmarks import llama
+from benchmarks.decoding import counts
 from tests.experts import SWIGLU, float_mixture, mixture_model, quantized
 from tests.searches import gpt, search_model
 from tests.support import (
@@ -246,7 +246,7 @@ DECODE = """
 @pytest.mark.parametrize("capacity", [32, 0])
 def test_a_decoder_keeps_its_cache_on_the_device(export, site, capacity):
     """A fixed cache needs no new buffer for a token. Only the logits and the status are copied."""
-    model, names, tokens = seeded_model(TINY_LLAMA), llama.cache_names(TINY_LLAMA), np.arange(9, 30, dtype=np.int32)
+    model, names, tokens = llama.seeded(TINY_LLAMA), llama.cache_names(TINY_LLAMA), np.arange(9, 30, dtype=np.int32)
     export(model, "--dim=batch=1", "--dim=new=1:16", f"--dim=past_length={capacity or '0:32'}", *QUICK)
     totals = [12, 13, 14, 15, 16]
     steps = [pack(counts(tokens, total - before, total)) for before, total in zip([0, *totals], totals)]
@@ -261,7 +261,7 @@ def test_a_decoder_keeps_its_cache_on_the_device(export, site, capacity):
 
 def test_a_token_gets_the_matrix_vector_kernel(export):
     folder = export(
-        seeded_model(TINY_LLAMA), "--dim=batch=1", "--dim=new=1:64", "--dim=past_length=64", "--builds=base"
+        llama.seeded(TINY_LLAMA), "--dim=batch=1", "--dim=new=1:64", "--dim=past_length=64", "--builds=base"
     )
     program = json.loads(next(folder.glob("program-*")).read_bytes())
     plans = [plan for segment in program["segments"] for part in segment["parts"] for plan in part["variants"]]

@@ -19,9 +19,8 @@ from anygpu.providers.webgpu.provider import WebGpuCompiler, WebGpuProvider
 from anygpu.providers.webgpu.runtime import replay
 from anygpu.providers.webgpu.submissions import submissions
 from anygpu.providers.webgpu.target import Target
-from benchmarks import workloads
+from benchmarks import llama, workloads
 from benchmarks.decoding import MODELS
-from examples import llama
 from tests.limits import limited, profiled
 from tests.support import (
     WEBGPU,
@@ -85,7 +84,7 @@ def test_products_on_a_slow_gpu(count, size):
 
 
 def test_a_fast_gpu_submits_by_count_alone():
-    assert [round(each / 2 / 2048**3) for each in operations_by_submission(products(50, 2048), FAST)] == [24, 26]
+    assert [round(each / 2 / 2048**3) for each in operations_by_submission(products(50, 2048), FAST)] == [12, 38]
 
 
 @pytest.mark.parametrize("layers", [1, pytest.param(8, marks=pytest.mark.slow)])

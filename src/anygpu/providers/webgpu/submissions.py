@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from anygpu.providers.webgpu.plan import Dispatch
 
 # Submissions start short, so that the GPU works while the rest is encoded and submitted.
-_FIRST_BATCH, _BATCH_GROWTH = 24, 3
+_FIRST_BATCH, _BATCH_GROWTH = 12, 3
 
 Piece = tuple[int, int, int]  # a dispatch's number, and the columns and rows of its grid
 

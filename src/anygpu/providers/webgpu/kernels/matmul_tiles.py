@@ -208,6 +208,7 @@ def cost(problem: Problem, tile: AnyTile, parts: int, device: DeviceProfile, *, 
         slowness = H100.unit.matrix_speed / (1 if tile.operands == "f32" else unit.matrix_speed)
         per_product, per_result = 4e-7 * slowness + (2.89e-5 if tile.operands == "f32" else 6e-5) * edges, 1.9e-4
         step_latency, latency_per_product, start = 0.17, min(1.3e-4 * slowness, 9.4e-4), 1.3
+        per_product += 6e-7 * (tile.operands != "f32" and tile.rows * tile.columns <= 4096)
         if tile.operands == "i8":
             per_product, latency_per_product = 2 * per_product, 2 * latency_per_product
         if tile.split:
@@ -265,7 +266,7 @@ def _handicapped(problem: Problem, tile: AnyTile, parts: int, device: DeviceProf
         # It compiles slowly. And the default speed of the units is a guess, by which three products could lose much.
         handicap = 3 if device.unit.matrix_speed <= ComputeUnit().matrix_speed else 1.18
     elif isinstance(tile, UnitTile) and tile.operands == "f16" and tile.rows > tile.columns:
-        handicap *= 1.15  # where a square tile has no waste, that is quicker than `cost` says
+        handicap *= 1 if problem.columns % tile.rows else 1.15  # a square tile without waste beats what `cost` says
     return cost(problem, tile, parts, device, unpacks=unpacks) * handicap * spilling
 
 

@@ -14,7 +14,7 @@ from anygpu.threads import Workers
 
 THREADS = min(8, os.cpu_count() or 1)
 _WORTH_A_THREAD = 640 << 10
-_STRETCH = 4 << 20
+_STRETCH = 8 << 20
 _CACHE_LINE = 64
 _TURNED_AT_ONCE = 128
 

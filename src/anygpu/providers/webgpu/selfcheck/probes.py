@@ -166,7 +166,7 @@ PROBES = [
     Probe("a large product", ("tiled_matmul",), "matmul", _product(250, 72, 252)),
     Probe("a product of one row", ("tiled_matmul",), "matmul", _product(1, 520, 60)),
     Probe("a product of bytes", ("packed_dot", "tiled_matmul"), "matmul", _bytes),
-    Probe("a 16-bit product", ("matrix_units", "tiled_matmul"), "matrix_units", _product(120, 72, 124, FLOAT16)),
+    Probe("a 16-bit product", ("matrix_units", "tiled_matmul"), "matrix_units", _product(56, 72, 60, FLOAT16)),
     Probe("a product in halves", ("split_operands", "matrix_units", "tiled_matmul"), "units_split", _fine_digits),
     Probe("bytes on the units", ("matrix_units", "packed_dot", "tiled_matmul"), "units_bytes", _bytes),
     Probe("4-bit weights", ("packed_matvec",), "packed_matvec", _packed),
