@@ -39,10 +39,8 @@ def relinked(path, text, found):
 
 
 def on_config(config):
-    listed = []
-    relinked(
-        "README.md", "\n".join(re.findall(r"^\|.*", text_of("README.md").partition("\n## Manual")[2], re.M)), listed
-    )
+    first_cells = re.findall(r"^\|[^|]*", text_of("README.md").partition("\n## Manual")[2], re.MULTILINE)
+    listed = LINK.findall("".join(first_cells))
     config.nav = [{"Overview": "index.md"}, *map(page_of, dict.fromkeys(listed))]
 
 

@@ -64,6 +64,7 @@ import onnxruntime
 redirected, direct = (module.InferenceSession(sys.argv[1], providers=[{CPU!r}]) for module in (onnxruntime, anygpu))
 assert redirected.get_provider_options() == {{{WEBGPU!r}: {{"preferredLayout": "NCHW"}}, {CPU!r}: {{}}}}
 assert direct.get_providers() == [{CPU!r}]
+assert onnxruntime.get_available_providers() == redirected.get_providers()
 """
     done = python("-c", script, classifier)
     assert done.returncode == 0, done.stderr

@@ -10,14 +10,13 @@ from contextvars import copy_context
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
 from anygpu.api.arguments import check_like, instance, items, suggestion, wrong
 from anygpu.api.binding import IOBinding
 from anygpu.api.environment import randomness
-from anygpu.api.explanation import Explanation, explanation
 from anygpu.api.feeds import checked_feed, unboxed
 from anygpu.api.options import (
     NO_CACHE_ENTRY,
@@ -31,7 +30,6 @@ from anygpu.api.options import (
     log_scope,
     own_options,
 )
-from anygpu.api.preparation import Sizes, signature_of
 from anygpu.api.profiling import Profiler
 from anygpu.api.providers import (
     CPU,
@@ -54,6 +52,10 @@ from anygpu.logs import INFO, run_scope
 from anygpu.providers.activity import Activity, recording
 from anygpu.store import Store
 from anygpu.threads import Workers
+
+if TYPE_CHECKING:  # a start imports only what a run needs
+    from anygpu.api.explanation import Explanation
+    from anygpu.api.preparation import Sizes
 
 T = TypeVar("T")
 
@@ -240,6 +242,8 @@ class InferenceSession:
         `dimensions` is by the model's names for its open dimensions, and `shapes` gives whole inputs, axis by axis.
         A size is a number, `(MIN, MAX)` or `(MIN, MAX, STEP)`.
         """
+        from anygpu.api.preparation import signature_of
+
         model = self.compiled_model
         signature = signature_of(model.required, dimensions, shapes)
         for gap in self._spanned("session_preparation", model.prepare, signature, _output_names(output_names)):
@@ -316,6 +320,8 @@ class InferenceSession:
 
     def explain(self, input_feed: Mapping[str, Any]) -> Explanation:
         """Run the model on this feed, and report what ran where."""
+        from anygpu.api.explanation import explanation
+
         model = self.compiled_model
         program, arguments = self._arguments(model, None, input_feed)
         copy_context().run(model.run, program, arguments)  # so that the recorded run is only a replay

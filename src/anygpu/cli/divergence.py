@@ -15,6 +15,7 @@ from anygpu.api.session import InferenceSession
 from anygpu.engine.compiled_model import CompiledModel
 from anygpu.frontend.model import Body, Model, Node, ValueType
 from anygpu.graph.dtypes import is_float
+from anygpu.logs import ERROR, Scope
 
 Reader: TypeAlias = Callable[[Mapping[str, Any]], dict[str, Any]]  # from a feed to values, by name
 
@@ -33,7 +34,8 @@ class Probe(InferenceSession):
     def reader(self, names: Sequence[str]) -> Reader:
         model = self.compiled_model
         interface = replace(model.interface, outputs=[(name, ValueType("unknown", "unknown")) for name in names])
-        probing = CompiledModel(model.definition.showing(interface), model.providers, model.host, model.settings)
+        settings = replace(model.settings, log_scope=Scope(ERROR))  # else each would warn of the same fallback
+        probing = CompiledModel(model.definition.showing(interface), model.providers, model.host, settings)
 
         def read(feed: Mapping[str, Any]) -> dict[str, Any]:
             results = probing.run(*self._arguments(probing, None, feed))

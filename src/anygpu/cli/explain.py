@@ -11,6 +11,7 @@ from anygpu.cli.inputs import add_input_arguments, blaming_invention, make_feed
 from anygpu.cli.output import add_json_argument, print_json, progress
 from anygpu.cli.sessions import add_model_argument, add_provider_arguments, model_path, session_arguments
 from anygpu.errors import require
+from anygpu.logs import ERROR
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> None:
     path = model_path(arguments.model)
     with progress(f"Compiling {path.name}"):
-        session = InferenceSession(path, *session_arguments(arguments))
+        options, providers = session_arguments(arguments)
+        options.log_severity_level = ERROR  # the report has each fallback
+        session = InferenceSession(path, options, providers)
         feed = make_feed(session, arguments)
         with blaming_invention(feed, arguments):
             report = session.explain(feed)

@@ -19,6 +19,7 @@ from anygpu.cli.output import add_json_argument, print_json, progress
 from anygpu.cli.sessions import add_model_argument, assignment, model_path
 from anygpu.engine.compiled_model import CompiledModel
 from anygpu.errors import require
+from anygpu.logs import ERROR, Scope
 
 if TYPE_CHECKING:
     from anygpu.providers.webgpu.plan import Dispatch
@@ -56,7 +57,7 @@ class _Trial:
         self.provider: WebGpuProvider = copy.copy(model.provider)  # type: ignore[assignment]
         self.provider.target = self.target = tuning.applied(self.provider.target, choices)
         # Only compiling shows which choices there are, so the cache stays out of it.
-        settings = replace(model.settings, in_background=False, cached=False)
+        settings = replace(model.settings, in_background=False, cached=False, log_scope=Scope(ERROR))
         self._model = CompiledModel(model.definition, [self.provider, *model.providers[1:]], model.host, settings)
         self._program = self._model.program(feed)
         self._arguments = [checked_feed(n, feed.get(n), model.interface.inputs[n]) for n in self._program.names]

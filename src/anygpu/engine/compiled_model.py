@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from anygpu.engine.archive import Archive, Entrance
 from anygpu.engine.definition import Definition
 from anygpu.engine.interpreter import Data, Interpreter, Keep
 from anygpu.engine.machine import Machine
 from anygpu.engine.program import Axis, Part, Program, Source, clock
-from anygpu.engine.ranges import Signature
 from anygpu.errors import InvalidArgument
 from anygpu.logs import Log, Scope
 from anygpu.providers.base import Compiler, Provider
+
+if TYPE_CHECKING:
+    from anygpu.engine.ranges import Signature
 
 # For different choices of inputs and outputs. The one that was used longest ago makes room.
 _MOST_PROGRAMS = 32

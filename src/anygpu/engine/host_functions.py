@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from anygpu.frontend.foreign import bind_foreign
 from anygpu.frontend.host_arithmetic import EDITS, edited, range_steps
 from anygpu.graph.dtypes import INT64, UINT32, Array
 
@@ -32,4 +31,6 @@ def bind(name: str, attributes: Mapping[str, Any]) -> Callable[[list[Any]], list
         return lambda arguments: [edited(name, arguments[0], np.asarray(arguments[1]).item())]
     if name == RANGE_STEPS:
         return lambda arguments: [np.array(range_steps(np.asarray(arguments[0])), INT64)]
+    from anygpu.frontend.foreign import bind_foreign  # few models need it
+
     return bind_foreign(name, attributes)

@@ -37,6 +37,7 @@ def _installed_spec() -> ModuleSpec | None:
     return spec if spec is not None and spec.origin and spec.submodule_search_locations else None
 
 
+@cache
 def installed_folder(name: str = _NAME) -> Path | None:
     """Of the installed package of this name."""
     if (spec := _installed_spec()) is None:

@@ -10,7 +10,7 @@ import anygpu_standin
 
 import anygpu
 from anygpu import *  # noqa: F403
-from anygpu.api.providers import CPU, Options, ProviderChoice, get_all_providers, gpu_number
+from anygpu.api.providers import CPU, WEBGPU, Options, ProviderChoice, get_all_providers, gpu_number
 from anygpu.api.redirection import Redirection, has_gpu
 
 __version__ = "1.32.0"  # the release whose API anygpu follows
@@ -44,8 +44,8 @@ class InferenceSession(anygpu.InferenceSession):  # type: ignore[no-redef]
 
 def get_available_providers() -> list[str]:  # type: ignore[no-redef]
     """Libraries take the first, so a software adapter is among them only if its provider was chosen."""
-    chosen = Redirection.published().provider
-    return [CPU] if chosen == CPU or (chosen is None and not has_gpu()) else anygpu.get_available_providers()
+    first = Redirection.published().provider or (WEBGPU if has_gpu() else CPU)
+    return list(dict.fromkeys([first, CPU]))
 
 
 def get_version_string() -> str:
