@@ -141,7 +141,7 @@ SPLIT_TILES = (
     UnitTile(64, 64, 32, 32, 32, operands="split"),
     UnitTile(32, 32, 32, 16, 16, operands="split"),
 )
-# The units truncate their sums. On an H100, this many terms of one sign come out 1.3e-5 too small.
+# The units truncate their sums. On an H100, 768 terms of one sign come out 4e-6 too small, and 4,608 terms 3e-5.
 _LONGEST_SPLIT_SUM = 2048
 F32_UNIT_TILES = (
     UnitTile(64, 64, 16, 32, 32, operands="f32", pack=4),
