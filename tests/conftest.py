@@ -66,6 +66,13 @@ def lower_limits(request):
         yield
 
 
+@pytest.fixture
+def own_limits(request):
+    """For a test of what is merged into a dispatch."""
+    if request.config.getoption("limits"):
+        pytest.skip("a dispatch has too few bindings for this")
+
+
 @pytest.fixture(autouse=True, scope="module")
 def another_family(request):
     name = request.config.getoption("family")

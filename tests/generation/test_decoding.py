@@ -57,7 +57,7 @@ def test_greedy_tokens_are_onnxruntimes(generator_of, folder_of, kind):
 
 
 @pytest.mark.parametrize(("kind", "provider"), [(USUAL[0], WEBGPU)])
-def test_a_step_has_few_small_dispatches(generator_of, kind):
+def test_a_step_has_few_small_dispatches(generator_of, kind, own_limits):
     greedy(generator := generator_of(kind), some_tokens(12), 3)
     prompt, step = (
         " ".join(label.split()[0] for label in dispatches(generator, first)[-1]) for first in ("prompt", "cursor")

@@ -16,7 +16,7 @@ EARLY, LATE = np.arange(1, SIZE + 1), np.full(SIZE, SIZE)
 
 
 @pytest.fixture(autouse=True)
-def at_any_size(monkeypatch):
+def at_any_size(monkeypatch, own_limits):
     monkeypatch.setattr(hidden_keys, "_FEWEST_KEYS", 1)
     monkeypatch.setattr("anygpu.providers.webgpu.compile._SCORES_OF_A_UNIT", 0)
 

@@ -59,7 +59,7 @@ def kernels_of(session):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_dispatches(name):
+def test_dispatches(name, own_limits):
     rows, outputs, kernels = CASES[name]
     model = model_of(rows, outputs, feeds := feeds_of(12))
     session = open_session(model, WEBGPU, disableFastPaths="split_k")
