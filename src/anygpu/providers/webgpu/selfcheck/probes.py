@@ -174,6 +174,7 @@ PROBES = [
     Probe("4-bit weights on the units", ("matrix_units", "tiled_matmul"), "units_packed", _packed_rows),
     Probe("4-bit experts", ("expert_matvec",), "expert_matvec", _experts),
     Probe("a depthwise convolution", ("grouped_conv",), "grouped_conv", _convolution(8, groups=8)),
+    Probe("a grouped convolution", ("grouped_conv",), "grouped_conv", _convolution(8, groups=2)),
     Probe("a 3x3 convolution", ("winograd",), "winograd", _convolution(64, groups=1)),
     Probe("a masked softmax", ("row_kernels",), "rows", _softmax),
     Probe("a norm", ("row_kernels",), "rows", _norm),
