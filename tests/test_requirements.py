@@ -1,26 +1,30 @@
 """anygpu works with the oldest versions that pyproject.toml allows, and with the newest that there are."""
 
+import json
 import pickle
+import sys
 import tomllib
 from dataclasses import replace
 from importlib.metadata import version
 
+import numpy as np
 import pytest
+import soundfile
 
 from tests import elsewhere
 from tests.conformance.cases import node_cases
 from tests.conformance.outcomes import listed
 from tests.environments import ROOT, Environment, call, wheel
+from tests.generation.folders import write_folder
 from tests.support import CPU
 
 pytestmark = [pytest.mark.slow, pytest.mark.download]
 
 EXTRAS = ["dawn", "text", "webnn"]
-# Together these call every requirement. Their oracles are onnxruntime and NumPy, not the onnx that is on trial.
+# They call each requirement but those of `text`, with onnxruntime and NumPy as oracles, not the onnx on trial.
 TESTS = [
     *(f"tests/cli/test_{name}.py" for name in ("run", "pictures", "tools", "prepare", "tune")),
     *(f"tests/api/test_{name}.py" for name in ("feeds", "session", "values")),
-    *(f"tests/generation/test_{name}.py" for name in ("commands", "text", "transcribing")),
     "tests/frontend/test_loading.py",
     "tests/frontend/ops/test_text.py",
     "tests/providers/webgpu/runtime/test_header.py",
@@ -49,6 +53,22 @@ def environment(request, tmp_path_factory):
 
 def test_the_tests_pass(environment):
     call(environment.python, "-m", "pytest", "-q", "-p", "no:cacheprovider", *TESTS, cwd=ROOT)
+
+
+def test_the_installed_wheel_generates_and_transcribes_on_webgpu_as_here(environment, tmp_path):
+    """The folders are made here: the tests' way to build a tokenizer is that of one series of tokenizers."""
+    (tmp_path / "schema.json").write_text(json.dumps({"type": "string", "maxLength": 6}))
+    soundfile.write(tmp_path / "tone.flac", 0.3 * np.sin(np.arange(44100) / 16), 44100)
+    chat = ["generate", write_folder(tmp_path / "chat", "grouped"), "--prompt=Hi é", "--max-tokens=12"]
+    speech = ["transcribe", write_folder(tmp_path / "speech", "whisper", context=8), tmp_path / "tone.flac"]
+
+    def result(python, command, **variables):
+        report = json.loads(call(python, "-m", "anygpu", *command, "--provider=webgpu", "--json", **variables))
+        return report["text"], [part["tokens"] for part in report.get("passages", [report])]
+
+    for command in (chat, [*chat, "--json-schema", tmp_path / "schema.json"], speech):
+        text, tokens = result(sys.executable, command, PYTHONPATH=str(ROOT / "src"))
+        assert tokens[0] and result(environment.python, command) == (text, tokens)
 
 
 def test_a_node_case_that_passes_here_passes_there_or_asks_for_a_newer_onnx(environment, tmp_path):
