@@ -7,7 +7,9 @@ from PyInstaller.utils.hooks import collect_data_files, collect_submodules
 # The cache's keys are a hash of the sources, and a stored Program's primitives are checked against their folder.
 module_collection_mode = "pyz+py"
 
-datas = collect_data_files("anygpu") + collect_data_files("anygpu", include_py_files=True, subdir="standin")
+datas = collect_data_files("anygpu")
+for folder in ("standin", "providers/webgpu/kernels"):  # with Python files that are loaded by their paths
+    datas += collect_data_files("anygpu", include_py_files=True, subdir=folder)
 
 hiddenimports = ["ml_dtypes", "wgpu.backends.wgpu_native.extras", "wgpu.resources"]
 for package in ("frontend", "graph", "providers"):
