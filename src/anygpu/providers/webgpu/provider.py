@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence, Set
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
@@ -18,7 +19,7 @@ from anygpu.providers.webgpu.plan import Dispatch, Plan, Shader
 from anygpu.providers.webgpu.report import note_replay
 from anygpu.providers.webgpu.runtime.device import Device, open_device
 from anygpu.providers.webgpu.runtime.memory import Memory
-from anygpu.providers.webgpu.runtime.pinned import pinned_of
+from anygpu.providers.webgpu.runtime.pinned import LostByPinning, pinned_of
 from anygpu.providers.webgpu.runtime.profile import time_dispatches
 from anygpu.providers.webgpu.runtime.replay import Replay
 from anygpu.providers.webgpu.runtime.resubmission import resubmission
@@ -119,8 +120,10 @@ class WebGpuProvider(WebGpuCompiler, Provider):
 
     def host_zeros(self, shape: tuple[int, ...], dtype: DType) -> Array | None:
         device = self._living_device()
-        data = device.exclusively(lambda: pinned_of(device).zeros(math.prod(shape) * dtype.itemsize))
-        return None if data is None else data.view(dtype).reshape(shape)
+        with suppress(LostByPinning):
+            data = device.exclusively(lambda: pinned_of(device).zeros(math.prod(shape) * dtype.itemsize))
+            return None if data is None else data.view(dtype).reshape(shape)
+        return None
 
     def zeros(self, shape: tuple[int, ...], dtype: DType) -> TensorData:
         self._living_device()
@@ -182,7 +185,10 @@ class _Loaded(Executable):
         if (replay := self.replay) is None or replay.device.lost:
             self.replay = replay = None
             self.replay = replay = self._provider.replay_of(self._plan)
-        return replay.device.exclusively(self._run, replay, symbols, inputs, keep)
+        with suppress(LostByPinning):
+            return replay.device.exclusively(self._run, replay, symbols, inputs, keep)
+        del replay  # and with it the old weights
+        return self.run(symbols, inputs, keep)
 
     def repeater(self, feedback: Sequence[tuple[TensorData, TensorData]], watched: TensorData) -> Repeater | None:
         provider, runs = self._provider, self._provider.runs

@@ -121,7 +121,8 @@ def test_the_adapter_at_hand(cache, monkeypatch):
     monkeypatch.setattr(calibration, "_MOST_SECONDS", math.inf)
     provider = open_provider(WEBGPU_OPTIONS | {"deviceProfile": "timed"})
     (rates,), own = calibration._known.values(), provider.device.profile
-    assert min(rates) > 0
+    assert min(rates[:-1]) > 0
+    assert (rates.matrices > 0) == (own.matrix_shape is not None and own.matrix_shape.operands == "f16")
     assert provider.target.device == corrected(replace(own, unit=DeviceProfile.unit), rates)
     assert list(cache.glob("*.rates"))
     check(WEBGPU, *single_node("MatMul", [normal(9, 8), normal(8, 12)]), deviceProfile="timed")

@@ -97,3 +97,23 @@ print(own.has_aborted, flush=True)
 ShelteredCall(abort_elsewhere).run()"""
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (done.stdout.strip(), done.returncode) == ("True", -signal.SIGABRT)
+
+
+def refuse_to_pin():
+    model, feeds = single_node("Neg", [normal(300, 300)])
+    session, refusals = open_session(model, WEBGPU), []
+    binding = session.compiled_model.provider.device.binding
+
+    def refuse(device, *_, **__):
+        refusals.append(binding.lib.wgpuDeviceDestroy(device._internal))
+        raise binding.module.GPUError("refused")
+
+    can_pin = binding.pins_memory(session.compiled_model.provider.device.native)
+    binding.extras.create_buffer_from_host_memory = refuse
+    for _ in range(5):
+        assert_close(session.run(None, feeds), [-feeds["x0"]])
+    assert len(refusals) == can_pin
+
+
+def test_a_driver_that_refuses_to_pin_memory_fails_no_run():
+    in_a_process(refuse_to_pin, WEBGPU_OPTIONS)

@@ -59,7 +59,8 @@ panels[{{ page }} + {{ BLOCKS_DOWN }}u + ({{ depth }}) / {{ LAYER_DEPTH }}u * {{
     {
   {% for down in range(FRAGMENTS_DOWN) %}
     {% for part in parts %}
-      let a{{ down }}{{ part }} = subgroupMatrixLoad<{{ Left }}, row_major>(&panels[a_panel + {{ loop.index0 * PAGE }}u],
+      let a{{ down }}{{ part }} = subgroupMatrixLoad<{{ Left }}, row_major>(
+        &panels[a_panel + {{ loop.index0 * PAGE }}u],
         {{ down * FRAGMENT_ROWS * A_PITCH + depth // PACK }}u, {{ A_PITCH }}u);
     {% endfor %}
   {% endfor %}
@@ -90,7 +91,8 @@ panels[{{ page }} + {{ BLOCKS_DOWN }}u + ({{ depth }}) / {{ LAYER_DEPTH }}u * {{
     if band == {{ down }}u {
     {% for across in range(FRAGMENTS_ACROSS) %}
       subgroupMatrixStore<row_major>(
-        &panels[block], {{ across * FRAGMENT_COLUMNS // 4 }}u, sum{{ down }}_{{ across }}{{ part }}, {{ RESULT_PITCH }}u);
+        &panels[block], {{ across * FRAGMENT_COLUMNS // 4 }}u,
+        sum{{ down }}_{{ across }}{{ part }}, {{ RESULT_PITCH }}u);
     {% endfor %}
     }
   {% endfor %}

@@ -93,7 +93,9 @@ fn as_digits(x: vec4<f32>, factor: f32) -> vec4<u32> {
       & vec4({{ (256 - 2 ** (8 - BITS)) * 0x01010101 }}u);
       {% for digit in range(3) %}
     dots{{ digit }} += vec4(
-      {%- for column in "xyzw" %}dot4I8Packed(bytes.{{ column }}, held{{ plane }}_{{ digit }}[{{ word }}]), {% endfor -%}
+        {% for column in "xyzw" %}
+      dot4I8Packed(bytes.{{ column }}, held{{ plane }}_{{ digit }}[{{ word }}]),
+        {% endfor %}
     );
       {% endfor %}
   }

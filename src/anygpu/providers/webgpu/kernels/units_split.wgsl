@@ -52,7 +52,8 @@ fn greatest_loss(row_peak: f32, peaks: vec4<f32>) -> vec4<f32> {
     let first_depth = select(turned, turned - {{ steps }}, turned >= {{ steps }}) * {{ DEPTH }}u;
   {% for side in (0, 1) %}
     {% for n in range(A_LOADS) %}
-    {{ declare }} next_a{{ n }}_{{ side }} = load_a(batch, first_row + (member + {{ n * THREADS }}u) / {{ DEPTH_PACKS }}u,
+    {{ declare }} next_a{{ n }}_{{ side }} = load_a(
+      batch, first_row + (member + {{ n * THREADS }}u) / {{ DEPTH_PACKS }}u,
       first_depth / 4u + member % {{ DEPTH_PACKS }}u * 2u + {{ side }}u);
     {% endfor %}
     {% for n in range(B_LOADS) %}
@@ -83,7 +84,9 @@ fn greatest_loss(row_peak: f32, peaks: vec4<f32>) -> vec4<f32> {
     if thread < {{ COLUMN_PACKS }}u { column_exponents[own_quad + {{ side }}u] = exponents; }
   }
   {% endfor %}
-  for (var column = thread; column < {{ COLUMNS }}u; column += {{ THREADS }}u) { atomicStore(&column_peaks[column], 0u); }
+  for (var column = thread; column < {{ COLUMNS }}u; column += {{ THREADS }}u) {
+    atomicStore(&column_peaks[column], 0u);
+  }
   {% for n in range(A_LOADS) %}
   var sample{{ n }} = max(greatest(next_a{{ n }}_0), greatest(next_a{{ n }}_1));
   {{ greatest_in_row("sample%d" % n) }}
@@ -126,7 +129,8 @@ fn greatest_loss(row_peak: f32, peaks: vec4<f32>) -> vec4<f32> {
   }
   {% endfor %}
   {% for side in (0, 1) %}
-  peaks{{ side }} = select(vec4(0.0), max(peaks{{ side }} * column_scales{{ side }}, vec4(0x1p-20f)), peaks{{ side }} > vec4(0.0));
+  peaks{{ side }} = select(
+    vec4(0.0), max(peaks{{ side }} * column_scales{{ side }}, vec4(0x1p-20f)), peaks{{ side }} > vec4(0.0));
     {% for lane in range(4) %}
   atomicMax(&column_peaks[(own_quad + {{ side }}u) * 4u + {{ lane }}u], bitcast<u32>(peaks{{ side }}[{{ lane }}]));
     {% endfor %}

@@ -10,11 +10,13 @@ import json
 import math
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from anygpu.errors import EPFail
 from anygpu.graph.dtypes import UINT32
 from anygpu.graph.weights import digest
 from anygpu.providers.base import OutOfMemory
@@ -139,7 +141,8 @@ def measure(device: Device, *, registers: bool) -> Rates | None:
         ]
         if shape and shaders[3:]:
             work = 2 * _FRAGMENTS * math.prod(shape[:3]) * 128 // shape.subgroup
-            probes.append(_Multiplying(device, shaders[3], _WORKGROUPS, work))
+            with suppress(EPFail):  # a driver that refuses the units is for the self-check to report
+                probes.append(_Multiplying(device, shaders[3], _WORKGROUPS, work))
         start, round_trip = time.perf_counter(), math.inf
         # In turns, so that all meet the same clock. The first rounds find how much work makes a sample.
         while (spent := time.perf_counter() - start) < _SECONDS or any(probe.samples < 2 for probe in probes):

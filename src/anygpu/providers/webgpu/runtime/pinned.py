@@ -17,12 +17,21 @@ from typing import Any
 import numpy as np
 
 from anygpu.graph.dtypes import Array
+from anygpu.providers.base import DeviceLost
+from anygpu.providers.webgpu.runtime.adapters import Adapter
 from anygpu.providers.webgpu.runtime.device import COPY_DST, COPY_SRC, Device
 
 LEAST_BYTES = 1 << 17
 _MOST_BYTES = 256 << 20  # in all
 # A caller who keeps its results would otherwise pay for a new block at each run.
 _MOST_OF_A_SIZE = 4
+
+
+_refusing: set[Adapter] = set()  # as listed, which a device that is opened again shares with the lost one
+
+
+class LostByPinning(DeviceLost):
+    """Dawn takes a driver's refusal for a lost device. Nothing of the run has happened, so it can be made again."""
 
 
 class _Lease:
@@ -51,7 +60,7 @@ class Pinned:
         self._device = device
         self._blocks: list[Block] = []
         self._retired: list[Block] = []  # commands in flight may still name them
-        self._room = _MOST_BYTES if device.binding.pins_memory(device.native) else 0
+        self._room = _MOST_BYTES * (device.listed not in _refusing and device.binding.pins_memory(device.native))
         if self._room:
             os.register_at_fork(before=self._retire)
 
@@ -94,7 +103,9 @@ class Pinned:
             )
         except (OSError, ValueError, device.binding.module.GPUError):  # staging does the same, only later
             self._room = 0
-            device.check_not_lost()
+            _refusing.add(device.listed)
+            if device.is_lost():
+                raise LostByPinning(f"the device {device.adapter.name} was lost as it pinned memory") from None
             return None
         self._blocks.append(Block(pages, pages.__array_interface__["data"][0], owner, owner._internal))  # noqa: SLF001
         return self._blocks[-1]

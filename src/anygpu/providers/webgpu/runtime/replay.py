@@ -19,7 +19,7 @@ from anygpu.providers.webgpu.plan import Plan
 from anygpu.providers.webgpu.runtime.device import COPY_DST, MAP_READ, UNIFORM, Buffer, Device
 from anygpu.providers.webgpu.runtime.memory import GpuArray, Memory, verdicts_of
 from anygpu.providers.webgpu.runtime.pinned import LEAST_BYTES, pinned_of
-from anygpu.providers.webgpu.runtime.transfer import aligned, transfers_of, words
+from anygpu.providers.webgpu.runtime.transfer import Delivery, aligned, transfers_of, words
 from anygpu.providers.webgpu.runtime.verdicts import ledger_of
 from anygpu.providers.webgpu.submissions import Piece, submissions
 
@@ -152,20 +152,17 @@ class Replay:
         for n, key in roles.pooled:
             given[n] = memory.pooled(key, sizes.buffer_bytes[n])
 
-        staged, delivered = roles.fetched, []
-        if total >= LEAST_BYTES and pins:
-            for n in roles.fetched:
-                if (size := sizes.buffer_bytes[n]) >= LEAST_BYTES and (lent := pinned_of(device).lend(size)):
-                    results[n] = lent[1].view(self._dtypes[n]).reshape(sizes.shapes[n])
-                    staged, total = tuple(other for other in staged if other != n), total - aligned(size)
-                    delivered.append((given[n], lent[0], size))
-            total += aligned(4) * bool(delivered)
+        staged = roles.fetched
+        delivered = self._lend_results(staged, sizes, given, results) if pins and total >= LEAST_BYTES else {}
+        if delivered:
+            staged = tuple(n for n in staged if n not in delivered)
+            total = sum(aligned(sizes.buffer_bytes[n]) for n in staged) + aligned(4)
         staging = transfers.readback(total)
         recording, steady = self._recording_for(sizes, staged, given, staging)
         encoded, recording.encoded = recording.encoded, []
         for number, commands in enumerate(encoded or self._encode(recording, given), 1):
             delivers = delivered and number == len(recording.submissions)
-            after = [transfers.delivery(delivered, staging, total - aligned(4))] if delivers else []
+            after = [transfers.delivery(delivered.values(), staging, total - aligned(4))] if delivers else []
             device.submit(*uploads, commands, *after)
             uploads = []
         if total:
@@ -191,6 +188,17 @@ class Replay:
         for n, array in zip(staged, arrays):
             results[n] = array
         return results
+
+    def _lend_results(
+        self, fetched: Sequence[int], sizes: Sizes, given: Given, results: list[Any]
+    ) -> dict[int, Delivery]:
+        """Puts arrays in pinned memory among the `results`, for the large ones, and gives the copies to them."""
+        copies = {}
+        for n in fetched:
+            if (size := sizes.buffer_bytes[n]) >= LEAST_BYTES and (lent := pinned_of(self.device).lend(size)):
+                results[n] = lent[1].view(self._dtypes[n]).reshape(sizes.shapes[n])
+                copies[n] = given[n], lent[0], size
+        return copies
 
     def _roles_for(self, keep: Sequence[bool]) -> Roles:
         new = [n for n, kept in enumerate(keep) if kept and self.plan.outputs[n].overwrites is None]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from itertools import accumulate, takewhile
 from typing import Any
@@ -22,6 +22,7 @@ _SMALL = 1 << 18
 _MOST_STAGED = 32 << 20
 _PAGE, _TOUCHED_AT_ONCE = 4096, 1 << 20
 
+Delivery = tuple[Buffer, Block, int]  # so many bytes from the one to the other
 Wanted = tuple[Buffers, tuple[int, ...], DType]
 
 
@@ -78,7 +79,7 @@ class Transfers:
         self.upload(buffer, array)
         return []
 
-    def delivery(self, copies: Sequence[tuple[Buffer, Block, int]], staging: Buffer, offset: int) -> Any:
+    def delivery(self, copies: Iterable[Delivery], staging: Buffer, offset: int) -> Any:
         """Into pinned blocks, which cannot be waited for. So a word at `offset` in `staging` is written after them."""
         device, encoder = self._device, self._device.encoder()
         for source, block, size in copies:
