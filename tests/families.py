@@ -50,7 +50,7 @@ def _within(profile, own):
     """The family's profile, but for what the adapter lacks. Emulated shuffles take a little workgroup memory."""
     limits = replace(
         own.limits,
-        workgroup_bytes=min(profile.limits.workgroup_bytes, own.limits.workgroup_bytes - 512),
+        workgroup_bytes=min(profile.limits.workgroup_bytes, own.limits.workgroup_bytes - 1024),
         invocations=min(profile.limits.invocations, own.limits.invocations),
     )
     shape = profile.matrix_shape

@@ -85,9 +85,9 @@ def test_float16_sums_do_not_overflow():
 
 def in_dots(monkeypatch, model):
     session = open_session(model, WEBGPU)
-    least, most = session.compiled_model.provider.target.device.subgroup_sizes
-    if least != most:
-        pytest.skip("the size of the adapter's subgroups is not known")
+    provider = session.compiled_model.provider
+    if len({*provider.target.device.subgroup_sizes, *provider.device.profile.subgroup_sizes}) > 1:
+        pytest.skip("the size of the adapter's subgroups is not known, or is not that of the family it poses as")
     monkeypatch.setattr(Target, "choose", lambda _, name, shares: next(shares[key] for key in shares if "dots" in key))
     return session
 
