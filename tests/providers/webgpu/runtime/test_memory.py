@@ -8,7 +8,7 @@ from anygpu.providers.webgpu.provider import WebGpuProvider
 from anygpu.providers.webgpu.runtime import memory
 from tests.support import WEBGPU, check, normal, single_node
 
-PRODUCT = single_node("MatMul", [normal(3, 40), normal(40, 24)], constant=[1])
+PRODUCT = single_node("MatMul", [normal(3, 160), normal(160, 128)], constant=[1])
 
 
 @pytest.mark.parametrize("failures", [0, 1])

@@ -30,6 +30,7 @@ _SPARE_BYTES = 256 << 20
 # Weights are laid out on several threads, but not much further ahead of the upload than this.
 _PACKING_BYTES = 256 << 20
 _UPLOADED_IN_A_TURN = 16 << 20
+_WORTH_A_THREAD = 64 << 10
 _packers = Workers("anygpu-pack", THREADS)
 
 
@@ -125,7 +126,7 @@ class Memory:
                 return self._all_uploaded(weights)
             return []
 
-        if any(weight.key not in self._weights for weight in weights):
+        if sum(weight.nbytes for weight in weights if weight.key not in self._weights) >= _WORTH_A_THREAD:
             self._expected.append(self._uploader.submit(upload))
 
     def weights(self, weights: Sequence[Weight]) -> list[Buffers]:
