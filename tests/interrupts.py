@@ -75,8 +75,8 @@ def sweep(prepare, most):
     """`prepare()` gives an action to interrupt, and a check of what follows. Returns how often it was interrupted."""
     for step in prepare():  # imports and compilers come first
         step()
-    interrupted = 0
-    for number, point in enumerate(points_of(prepare()[0], most)):
+    interrupted, points = 0, points_of(prepare()[0], most)
+    for number, point in enumerate(points):
         action, check = prepare()
         error = interrupt(action, point)  # its traceback stays alive, as at a prompt
         interrupted += error is not None
@@ -84,5 +84,7 @@ def sweep(prepare, most):
             on_another_thread(check) if number % 2 else check()
         except BaseException as failure:
             failure.add_note(f"after an interrupt at {point}")
+            if number % 2:
+                failure.add_note(f"or at {points[number - 1]}, after which only this thread ran")
             raise
     return interrupted

@@ -9,7 +9,12 @@ import sys
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
+
+from anygpu.threads import leaving_free
+
+if TYPE_CHECKING:
+    from logging import Handler, Logger
 
 VERBOSE, INFO, WARNING, ERROR, FATAL = range(5)  # logging's levels are 10 to 50
 
@@ -50,7 +55,8 @@ class Log:
                 return severity >= least
         if (logging := sys.modules.get("logging")) is None or not hasattr(logging, "getLogger"):  # or half imported
             return severity >= WARNING
-        return bool(logging.getLogger(_NAME).isEnabledFor(_level(severity)))
+        locks = [logging._lock]  # noqa: SLF001
+        return bool(leaving_free(locks, lambda: logging.getLogger(_NAME).isEnabledFor(_level(severity))))
 
     def write(self, severity: int, message: str) -> None:
         if not self.wants(severity):
@@ -77,7 +83,14 @@ def _emit(level: int, message: str) -> None:
     """Past the logger's own level, which a severity overrides."""
     import logging
 
-    logger = logging.getLogger(_NAME)
+    shared = logging._lock  # type: ignore[attr-defined]  # noqa: SLF001
+    logger = leaving_free([shared], lambda: logging.getLogger(_NAME))
     if level > logger.manager.disable:
         record = logger.makeRecord(_NAME, level, __file__, 0, message, (), None)
-        (logger if logger.hasHandlers() else logging.StreamHandler()).handle(record)
+        receiver = logger if logger.hasHandlers() else logging.lastResort or logging.StreamHandler()
+        handlers = [receiver] if isinstance(receiver, logging.Handler) else _handlers(logger)
+        leaving_free([shared, *(handler.lock for handler in handlers)], lambda: receiver.handle(record))
+
+
+def _handlers(logger: Logger | None) -> list[Handler]:
+    return [*logger.handlers, *_handlers(logger.parent)] if logger else []

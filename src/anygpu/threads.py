@@ -55,6 +55,21 @@ def locked(lock: Any, function: Callable[..., T], *arguments: Any, wait: bool = 
             lock.release()
 
 
+def leaving_free(locks: Iterable[Any], function: Callable[[], T]) -> T:
+    """For code, such as `logging`, that takes reentrant locks just before its `try`, where a Ctrl-C leaves them taken.
+
+    Those that this thread has already stay as they are, and so does whatever is no reentrant lock.
+    """
+    free = [lock for lock in locks if hasattr(lock, "_is_owned") and not lock._is_owned()]  # noqa: SLF001
+    try:
+        return function()
+    except BaseException:
+        for lock in free:
+            while lock._is_owned():  # noqa: SLF001
+                lock.release()
+        raise
+
+
 def members(collection: Iterable[T]) -> list[T]:
     """Iterating over a weak set or dictionary fails if another thread adds to it meanwhile."""
     while True:

@@ -1,5 +1,6 @@
 """After a Ctrl-C at any point, the session and its neighbours on the device still give right answers."""
 
+import logging
 import queue
 from functools import cache, partial
 from itertools import count
@@ -10,7 +11,8 @@ import pytest
 
 import anygpu
 from anygpu import OrtValue
-from tests.interrupts import PATIENCE, sweep
+from anygpu.logs import WARNING, Log
+from tests.interrupts import PATIENCE, on_another_thread, sweep
 from tests.support import assert_close, make_model, node, normal, open_session, oracle
 
 DENSE = make_model(
@@ -230,3 +232,15 @@ def test_ctrl_c_while_a_session_starts_from_the_cache(provider, points, tmp_path
     monkeypatch.setenv("ANYGPU_CACHE_DIR", str(tmp_path))
     monkeypatch.setenv("ANYGPU_CACHE_MB", "10")
     assert sweep(first_run(provider, "branching"), points) > points // 2
+
+
+@pytest.mark.parametrize("handled_by", ["anygpu", "root", "nobody"])
+def test_other_threads_can_log_after_ctrl_c_in_a_message(handled_by, monkeypatch, capsys):
+    for name in ("anygpu", "root"):
+        monkeypatch.setattr(logging.getLogger(name), "handlers", [logging.StreamHandler()] * (name == handled_by))
+
+    def check():
+        on_another_thread(lambda: logging.getLogger("anygpu").warning("from another thread"))
+        assert capsys.readouterr().err.endswith("from another thread\n")
+
+    assert sweep(lambda: (partial(Log().write, WARNING, "cut short"), check), 1000) > 100
