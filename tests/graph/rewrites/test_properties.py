@@ -17,10 +17,10 @@ from anygpu.graph import rewrites
 from anygpu.graph.rewrites.registry import NAMES, REWRITES
 from anygpu.providers.webnn.bridge import shared_bridge
 from tests.browsers import chromium
-from tests.graph.rewrites.cases import WEBNN, run
+from tests.graph.rewrites.cases import WEBNN, run, spelled
 from tests.graph.rewrites.patterns import PATTERNS
 from tests.graph.rewrites.perturbations import is_float, perturbed, pick
-from tests.support import CPU, WEBGPU
+from tests.support import CPU, WEBGPU, normal
 
 ON_THE_CPU = [name for name, (provider, _) in PATTERNS.items() if provider == CPU]
 ON_WEBGPU = [name for name, (provider, _) in PATTERNS.items() if provider != WEBNN]
@@ -50,18 +50,49 @@ def test_no_rewrite_goes_unregistered():
     assert [function.__name__ for function in public - NAMES.keys()] == ["without_dequantize"]  # it applies three
 
 
+def with_arrays(case, change):
+    feeds, constants = ({name: change(x) for name, x in table.items()} for table in (case.feeds, case.constants))
+    return replace(case, feeds=feeds, constants=constants)
+
+
+def may_move(x):
+    """Any float but small single numbers: an exponent must stay whole."""
+    return is_float(x) and not (x.size < 5 and (np.abs(x) <= 4).all() and (x == x.round()).all())
+
+
 def jittered(case, rng):
-    """With each float a few steps away, but for small single numbers: an exponent must stay whole."""
+    """With each float a few steps away."""
 
     def moved(x):
-        if not is_float(x) or (x.size < 5 and (np.abs(x) <= 4).all() and (x == x.round()).all()):
+        if not may_move(x):
             return x
         limits, most = np.finfo(x.dtype), 2 if x.dtype == np.float16 else 64
         near = x * (1 + rng.integers(-most, most + 1, x.shape) * float(limits.eps))
         return np.where(np.isfinite(x), near.clip(limits.min, limits.max), x).astype(x.dtype)
 
-    feeds, constants = ({name: moved(x) for name, x in table.items()} for table in (case.feeds, case.constants))
-    return replace(case, feeds=feeds, constants=constants)
+    return with_arrays(case, moved)
+
+
+def lost_in_float32(case, rng):
+    """How far each output is from float64's, without rewrites, in a slightly smaller copy that rounds afresh.
+
+    Jitter cannot show this where a large number is added and cancels later: the sum rounds the jitter away too.
+    """
+    factor = np.float32(1 - rng.random() / 64)
+    narrow = with_arrays(case, lambda x: np.asarray(x * factor) if x.dtype == np.float32 and may_move(x) else x)
+    wide = with_arrays(narrow, lambda x: x.astype(np.float64) if x.dtype == np.float32 else x)
+    pairs = zip(run(narrow, CPU, REWRITES)[0], run(wide, CPU, REWRITES)[0], strict=True)
+    with np.errstate(all="ignore"):
+        return [np.nan_to_num(abs(x - exact), posinf=0) if x.dtype == np.float32 else 0 for x, exact in pairs]
+
+
+def rounded_badly(case, expected, rng):
+    """`expected`, off by the most that each element loses. One that this order of sums spares gets the typical loss."""
+    try:
+        losses = [np.max(own, 0) for own in zip(*(lost_in_float32(case, rng) for _ in range(16)))]
+    except AnyGpuError:  # the model needs float32
+        return expected
+    return [x + np.maximum(loss, np.median(loss)) if loss.any() else x for x, loss in zip(expected, losses)]
 
 
 def differences(actual, expected, tolerance, nearby=(), size=np.median):
@@ -97,7 +128,10 @@ def mismatch(name, case, provider, actual, expected, rng):
                     return f"output {number} has {ours[wrong][:5]} in place of {theirs[wrong][:5]}"
         return None
 
-    return first([]) and first([run(jittered(case, rng), provider, REWRITES)[0] for _ in range(16)])
+    if not first([]):
+        return None
+    nearby = [run(jittered(case, rng), provider, REWRITES)[0] for _ in range(16)]
+    return first(nearby) and first([*nearby, rounded_badly(case, expected, rng)])
 
 
 def check(name, case, provider, expected, rng, note=""):
@@ -129,6 +163,23 @@ def test_the_pattern_fires(name, label, request):
     (actual, steps), (expected, plain_steps) = run(case, provider), run(case, provider, [name])
     assert steps != plain_steps
     assert not mismatch(name, case, provider, actual, expected, np.random.default_rng(0))
+
+
+@pytest.mark.parametrize(
+    ("offset", "error", "is_found"), [(0, 1e-3, True), (-65504, 1e-3, False), (-65504, 2e-2, True)]
+)
+def test_a_result_may_differ_only_by_what_float32_loses_in_it(offset, error, is_found):
+    """Sums near 65504 are multiples of 1/256."""
+    feeds, constants = {"x": normal(50)}, {"offset": np.float32(offset)}
+    case = spelled("far = Add(x, offset) y = Sub(far, offset)", feeds, constants)
+    (expected,), _ = run(case, CPU, REWRITES)
+    problem = mismatch("", case, CPU, [expected + np.float32(error)], [expected], np.random.default_rng(0))
+    assert bool(problem) == is_found
+
+
+@pytest.mark.parametrize(("name", "seed"), [("channels_last", 286), ("attention", 557)])
+def test_perturbed_so_that_a_large_number_cancels(name, seed):
+    check_perturbed(name, CPU, seed)
 
 
 def chunks(names, quick, long, size):
