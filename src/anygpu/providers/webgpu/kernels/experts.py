@@ -10,75 +10,36 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from anygpu.graph.dims import Dim, Shape, ceil_div, estimate, minimum, pin
-from anygpu.graph.dtypes import FLOAT32, INT32, UINT32, DType
+from anygpu.graph.dims import Dim, ceil_div, estimate, minimum, pin
+from anygpu.graph.dtypes import FLOAT32, INT32
 from anygpu.graph.indexing import argsort, cumulate
-from anygpu.graph.primitives.base import Constant, Primitive
 from anygpu.graph.primitives.experts import ExpertMatMul
-from anygpu.graph.primitives.weights import Words
-from anygpu.graph.scope import folding_everything
-from anygpu.graph.tensor import Tensor, constant
-from anygpu.graph.weights import Weight
+from anygpu.graph.tensor import Tensor
 from anygpu.providers.webgpu.compiler import scalars
 from anygpu.providers.webgpu.compiler.function import Function
 from anygpu.providers.webgpu.compiler.indexing import Index
 from anygpu.providers.webgpu.compiler.kernel import Kernel, Tiled
 from anygpu.providers.webgpu.compiler.registry import builds, generates, lowers
+from anygpu.providers.webgpu.kernels.packed_weights import PANEL, OfPanels, Panels, in_panels, unpacked_element
 from anygpu.providers.webgpu.kernels.reduce import power_of_two
 from anygpu.providers.webgpu.target import Target
 
-_PANEL = 16
 _TILE_ROWS = (16, 32, 64, 128)
 # Tiles read most experts, and some twice, however few rows each has.
 _FEWEST_SORTED_PER_EXPERT = 4
 
 
 @dataclass(frozen=True, eq=False)
-class _OfExperts(Primitive):
-    """Its last inputs are the experts' weights. Floats are [experts, depth, columns].
+class ChosenMatrices(OfPanels):
+    """[batch, depth, columns], for a first input that has an expert for each of the batch.
 
-    With `bits` they are words of codes, uint32 [experts, panels, words of a column, _PANEL]; scales and zeros
-    [experts, panels, blocks, _PANEL]; and the codes' levels. Zeros may be a scalar, as levels that are not listed are.
+    Without `bits`, floats [experts, depth, columns] take the place of the panels.
     """
 
-    bits: int
-    block: int
-    shape: Shape
-    dtype: DType
-
-    def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
-        return self.shape, self.dtype
-
-    def folds(self, *inputs: Tensor) -> bool:
-        return False
-
 
 @dataclass(frozen=True, eq=False)
-class ChosenMatrices(_OfExperts):
-    """[batch, depth, columns], for a first input that has an expert for each of the batch."""
-
-
-@dataclass(frozen=True, eq=False)
-class ExpertMatVec(_OfExperts):
+class ExpertMatVec(OfPanels):
     """The first inputs are `ExpertMatMul`'s."""
-
-
-def _in_panels(matrices: Tensor) -> Tensor:
-    count, columns, depth = matrices.shape
-    panels = ceil_div(columns, _PANEL)
-    return matrices.pad([0] * 3, [0, panels * _PANEL - columns, 0]).reshape([count, panels, _PANEL, depth]).transpose()
-
-
-def _laid_out(op: ExpertMatMul, weights: Sequence[Tensor]) -> list[Tensor]:
-    if not op.bits:
-        return [weights[0].transpose()]
-    codes, scales, zeros = weights
-    assert isinstance(codes.op, Constant)
-    *leading, size = codes.op.weight.shape
-    words = constant(Weight.derived(Words(), [codes.op.weight], (*leading, size // 4), UINT32))
-    levels = Tensor.table(op.levels, FLOAT32) if op.levels else Tensor.scalar(0, FLOAT32)
-    with folding_everything():
-        return [*(_in_panels(part) if part.rank else part for part in (words, scales, zeros)), levels]
 
 
 class _Tiles(NamedTuple):
@@ -118,7 +79,11 @@ def _can_be_laid_out(y: Tensor) -> bool:
 def lower_expert_matmul(op: ExpertMatMul, y: Tensor, target: Target) -> Tensor:
     a, experts, *weights = y.inputs
     (rows, columns), depth, count = y.shape, a.shape[1], pin(weights[0].shape[0])
-    weights = _laid_out(op, weights)
+    if op.bits:
+        codes, scales, zeros = weights
+        weights = list(in_panels(codes, scales, zeros, op.levels))
+    else:
+        weights = [weights[0].transpose()]
 
     def matrices(chosen: Tensor) -> Tensor:
         return chosen.then(ChosenMatrices(op.bits, op.block, (chosen.size, depth, columns), a.dtype), *weights)
@@ -138,12 +103,7 @@ def chosen_matrices(op: ChosenMatrices, y: Tensor, f: Function, at: Sequence[Ind
     expert = f.variable(f"u32({f.load(experts, at[:1])})", weights[0].shape[0])
     if not op.bits:
         return f.load(weights[0], [expert, *at[1:]])
-    words, scales, zeros, levels = weights
-    (word, place), (panel, column) = f.divide(at[1], 32 // op.bits), f.divide(at[2], _PANEL)
-    in_block = [expert, panel, f.divide(at[1], op.block)[0], column]
-    code = f"({f.load(words, [expert, panel, word, column])} >> {f.text(place * op.bits)}) & {2**op.bits - 1}u"
-    level = f.load(levels, [f.variable(code, levels.size)]) if levels.rank else f"f32({code})"
-    return f"({level} - f32({f.load(zeros, in_block[: zeros.rank])})) * {f.load(scales, in_block)}"
+    return unpacked_element(op, Panels(*weights), f, [expert, *at[1:]])
 
 
 @builds(ExpertMatVec, multiplies=True)
@@ -152,9 +112,7 @@ def build_expert_matvec(op: ExpertMatVec, y: Tensor, kernel: Kernel) -> None:
     (rows, columns), depth, per_word, limits = y.shape, a.shape[1], 32 // op.bits, kernel.target.limits
     count, panels, length, _ = map(pin, words.shape)
     # Enough slices to fill the device, but several words for each where a column has that many.
-    most = power_of_two(
-        length / 4, min(limits.invocations // (_PANEL // 4), limits.workgroup_bytes // (8 * _PANEL), 64)
-    )
+    most = power_of_two(length / 4, min(limits.invocations // (PANEL // 4), limits.workgroup_bytes // (8 * PANEL), 64))
     slices = power_of_two(max(256 * kernel.target.device.compute_units / max(estimate(rows) * panels, 1), 16), most)
     unroll = min(pin(ceil_div(length, slices)), 4)
 
@@ -162,18 +120,18 @@ def build_expert_matvec(op: ExpertMatVec, y: Tensor, kernel: Kernel) -> None:
     kernel.reader("load_x", a, width=4, row=rows, depth=Tiled(depth, slices * unroll * per_word))
     for hook, part in (("load_words", words), ("load_scales", scales), ("load_zeros", zeros)):
         if part.rank:
-            kernel.reader(hook, part, width=4, panel=count * panels, place=part.shape[2], column=_PANEL)
+            kernel.reader(hook, part, width=4, panel=count * panels, place=part.shape[2], column=PANEL)
     if levels.rank:
         kernel.reader("level", levels, code=levels.size)
-    kernel.writer("store", width=4, row=rows, column=Tiled(columns, _PANEL))
+    kernel.writer("store", width=4, row=rows, column=Tiled(columns, PANEL))
     kernel.launch(
         "expert_matvec",
         rows * panels,
         label=f"experts {rows}x{columns}x{depth} {op.bits} bits",
-        operations=4 * _PANEL * depth,
+        operations=4 * PANEL * depth,
         fast_paths=["expert_matvec"],
         BITS=op.bits,
-        PANEL=_PANEL,
+        PANEL=PANEL,
         PANELS=panels,
         SLICES=slices,
         UNROLL=unroll,

@@ -33,7 +33,7 @@ PANEL = 16
 class Panels(NamedTuple):
     """`words` is uint32 [panels, words of a column, PANEL]; `scales` and `zeros` are [panels, blocks, PANEL].
 
-    `zeros` may be a scalar, and `levels` is one where a code is its own level.
+    `zeros` may be a scalar, and `levels` is one where a code is its own level. Experts add a first axis.
     """
 
     words: Tensor
@@ -43,8 +43,8 @@ class Panels(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Unpacked(Primitive):
-    """`Panels` as a matrix of floats, [depth, columns]."""
+class OfPanels(Primitive):
+    """Its last inputs are `Panels`."""
 
     bits: int
     block: int
@@ -58,17 +58,23 @@ class Unpacked(Primitive):
         return False
 
 
-def _in_panels(matrix: Tensor) -> Tensor:
-    columns, depth = matrix.shape
+@dataclass(frozen=True, eq=False)
+class Unpacked(OfPanels):
+    """`Panels` as a matrix of floats, [depth, columns]."""
+
+
+def _in_panels(matrices: Tensor) -> Tensor:
+    *leading, columns, depth = matrices.shape
     panels = ceil_div(columns, PANEL)
     with folding_everything():
-        return matrix.pad([0, 0], [panels * PANEL - columns, 0]).reshape([panels, PANEL, depth]).transpose()
+        padded = matrices.pad([0] * matrices.rank, [0] * len(leading) + [panels * PANEL - columns, 0])
+        return padded.reshape([*leading, panels, PANEL, depth]).transpose()
 
 
 def _as_words(codes: Tensor) -> Tensor:
     assert isinstance(codes.op, Constant)
-    columns, size = codes.op.weight.shape
-    return constant(Weight.derived(Words(), [codes.op.weight], (columns, size // 4), UINT32))
+    *leading, size = codes.op.weight.shape
+    return constant(Weight.derived(Words(), [codes.op.weight], (*leading, size // 4), UINT32))
 
 
 def in_panels(codes: Tensor, scales: Tensor, zeros: Tensor, listed: tuple[float, ...]) -> Panels:
@@ -88,10 +94,15 @@ def lower_packed_rows(op: PackedRows, y: Tensor, target: Target) -> Tensor:
 
 @generates(Unpacked, repeatable=True)
 def unpacked(op: Unpacked, y: Tensor, f: Function, at: Sequence[Index]) -> str:
-    words, scales, zeros, levels = y.inputs
-    (panel, column), (word, place) = f.divide(at[1], PANEL), f.divide(at[0], 32 // op.bits)
-    block = [panel, f.divide(at[0], op.block)[0], column]
-    code = f"({f.load(words, [panel, word, column])} >> {f.text(place * op.bits)}) & {2**op.bits - 1}u"
+    return unpacked_element(op, Panels(*y.inputs), f, at)
+
+
+def unpacked_element(op: OfPanels, panels: Panels, f: Function, at: Sequence[Index]) -> str:
+    """The float at [depth, column], or at [expert, depth, column]."""
+    (words, scales, zeros, levels), (*leading, depth, across) = panels, at
+    (panel, column), (word, place) = f.divide(across, PANEL), f.divide(depth, 32 // op.bits)
+    block = [*leading, panel, f.divide(depth, op.block)[0], column]
+    code = f"({f.load(words, [*leading, panel, word, column])} >> {f.text(place * op.bits)}) & {2**op.bits - 1}u"
     level = f.load(levels, [f.variable(code, levels.size)]) if levels.rank else f"f32({code})"
     return f"({level} - f32({f.load(zeros, block[: zeros.rank])})) * {f.load(scales, block)}"
 
