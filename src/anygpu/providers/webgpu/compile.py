@@ -97,11 +97,24 @@ def _compile(
         return _link(assembly, outputs, assumptions, graph)
 
 
-def rearranged(graph: Graph, target: Target, *, pairing: bool = False) -> Graph:
-    """After the rewrites that suit a GPU. Without `pairing`, it is still in primitives that every provider knows."""
-    graph = without_dequantize(graph, target.disabled, fusing=target.uses("qdq_fusion"))
-    if pairing:
+def rearranged(graph: Graph, target: Target) -> Graph:
+    """After the rewrites that suit a GPU and leave primitives that every provider knows."""
+    return _merged_and_laid_out(_without_dequantize(graph, target), target)
+
+
+def _rearranged_for_kernels(graph: Graph, target: Target) -> Graph:
+    """Also with paired products, which only these kernels know. They come first, since merging would take them."""
+    graph = _without_dequantize(graph, target)
+    if target.uses("fusion") and target.uses("merged_products"):
         graph = apply_pass(graph, target.disabled, pair_products, target.limits.binding_bytes)
+    return _merged_and_laid_out(graph, target)
+
+
+def _without_dequantize(graph: Graph, target: Target) -> Graph:
+    return without_dequantize(graph, target.disabled, fusing=target.uses("qdq_fusion"))
+
+
+def _merged_and_laid_out(graph: Graph, target: Target) -> Graph:
     graph = apply_pass(graph, target.disabled, merge_products, target.limits.binding_bytes)
     return apply_pass(graph, target.disabled, to_channels_last) if target.channels_last else graph
 
@@ -117,7 +130,7 @@ def lower(graph: Graph, target: Target) -> Graph:
             return smaller
         return LOWERINGS[type(op)](op, tensor, target) if type(op) in LOWERINGS else None
 
-    graph = rearranged(graph, target, pairing=target.uses("fusion") and target.uses("merged_products"))
+    graph = _rearranged_for_kernels(graph, target)
     graph = apply_pass(graph, target.disabled, append_while_decoding, target)
     if target.uses("attention_kernels"):
         fewest_scores = _SCORES_OF_A_UNIT * target.device.compute_units
