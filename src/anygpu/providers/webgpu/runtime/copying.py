@@ -13,7 +13,7 @@ from anygpu.graph.dtypes import Array
 from anygpu.threads import Workers
 
 THREADS = min(8, os.cpu_count() or 1)
-_WORTH_A_THREAD = 640 << 10
+_LEAST_BYTES_OF_A_COPIER = 640 << 10
 _STRETCH = 8 << 20
 _CACHE_LINE = 64
 _TURNED_AT_ONCE = 128
@@ -49,7 +49,7 @@ def _await(reports: SimpleQueue[Exception | None], count: int) -> None:
 
 
 def copy_bytes(destination: Array, source: Array) -> None:
-    parts = min(THREADS, source.size // _WORTH_A_THREAD)
+    parts = min(THREADS, source.size // _LEAST_BYTES_OF_A_COPIER)
     if parts < 2:
         destination[:] = source
         return
@@ -77,7 +77,7 @@ def copied_in_order(destination: Array, source: Array) -> Iterator[tuple[int, in
 
 
 def as_bytes(array: Array) -> Array:
-    if array.nbytes >= 2 * _WORTH_A_THREAD and array.ndim > 1 and abs(array.strides[-1]) > _CACHE_LINE:
+    if array.nbytes >= 2 * _LEAST_BYTES_OF_A_COPIER and array.ndim > 1 and abs(array.strides[-1]) > _CACHE_LINE:
         # A transposed matrix. In narrow strips, each cache line is used up before it is evicted.
         whole, array = array, np.empty(array.shape, array.dtype)
         strips = [np.s_[..., at : at + _TURNED_AT_ONCE] for at in range(0, array.shape[-1], _TURNED_AT_ONCE)]
