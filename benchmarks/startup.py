@@ -26,7 +26,10 @@ import numpy as np
 from benchmarks.runners import anygpu_session, peer_session
 stem, runtime, result = sys.argv[1:]
 path = stem + ".onnx"
-session = peer_session(path, "default") if runtime == "peer" else anygpu_session(path, cached=True, binding=runtime)
+if runtime == "peer":
+    session = peer_session(path, "default")
+else:
+    session = anygpu_session(path, cached=True, in_background=True, binding=runtime)
 with np.load(stem + ".npz") as arrays:
     output = session.run(None, {each.name: arrays[each.name] for each in session.get_inputs()})[0]
 print(time.time())

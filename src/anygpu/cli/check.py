@@ -45,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     path = model_path(arguments.model)
     against = arguments.against or ("onnxruntime" if peer.is_installed() else "cpu")
-    probe = Probe(path, *session_arguments(arguments))
+    probe = Probe(path, *_final_kernels(arguments))
     require(
         against != "cpu" or probe.get_providers()[0] != CPU,
         "this would compare the CPU provider with itself: pass --provider webgpu, or install onnxruntime",
@@ -79,6 +79,13 @@ def main(arguments: argparse.Namespace) -> int:
     return 0 if passed else 1
 
 
+def _final_kernels(arguments: argparse.Namespace) -> tuple[SessionOptions, list[Any]]:
+    """A first run could otherwise be of stand-ins, or of a plan for other sizes."""
+    options, providers = session_arguments(arguments)
+    options.use_deterministic_compute = True
+    return options, providers
+
+
 def _default_tolerance(graph: Body) -> float:
     dtypes = [kind.dtype for kind in graph.inputs.values()] + [weight.dtype for weight in graph.initializers.values()]
     has_halves = any(dtype is not None and is_float(dtype) and dtype.itemsize == 2 for dtype in dtypes)
@@ -87,7 +94,7 @@ def _default_tolerance(graph: Body) -> float:
 
 def _descent(probe: Probe, path: Path, against: str, arguments: argparse.Namespace, tolerance: float) -> Descent:
     """Its models are in memory, so they are handed the external data that was read for the whole one."""
-    (options, providers), on_cpu = session_arguments(arguments), SessionOptions()
+    (options, providers), on_cpu = _final_kernels(arguments), SessionOptions()
     names, contents = probe.model.interface.data_files, probe.compiled_model.definition.contents
     files = [contents.data_file(name, "a tensor").contents.tobytes() for name in names]
     for each in (options, on_cpu):

@@ -89,7 +89,7 @@ class Machine:
                     return untuned.run(symbols, inputs, keep)
                 except OutOfMemory:  # such as for partial sums, which suit only small sizes
                     self._provider(part).release()
-            loaded.latest = latest = (key, *self._ready(part, symbols, tuned))
+            loaded.latest = latest = (key, *self._ready(part, symbols, tuned, hurried=self._in_background))
         latest[1].last_used = clock()
         try:
             return latest[2].run(symbols, inputs, keep)
@@ -105,9 +105,9 @@ class Machine:
             return None
         return loaded.latest[2] if loaded.latest[0] == loaded.key(symbols) else None
 
-    def variant(self, part: Part, symbols: list[int]) -> Variant:
+    def variant(self, part: Part, symbols: list[int], *, hurried: bool = False) -> Variant:
         """The one that is right and tuned for these symbols, compiled if there is none."""
-        return self.compiling(self._compile, part, symbols)
+        return self.compiling(self._compile, part, symbols, hurried)
 
     def load(self, part: Part, variant: Variant) -> Executable | None:
         """None if its provider has withdrawn it, and the part no longer has it."""
@@ -123,6 +123,8 @@ class Machine:
         for loaded in [self._loaded[part] for part in members(self._loaded)]:
             if loaded.retuning is not None and loaded.retuning.is_pending:
                 loaded.retuning.wait()
+            for executable in loaded.executables.values():
+                executable.settle()
 
     def stays_on_host(self, size: int, dtype: DType) -> bool:
         """It may be shape arithmetic, or is of a type for the host."""
@@ -142,13 +144,13 @@ class Machine:
         assert isinstance(provider, Provider)
         return provider
 
-    def _compile(self, part: Part, symbols: list[int]) -> Variant:
+    def _compile(self, part: Part, symbols: list[int], hurried: bool) -> Variant:
         if (variant := part.variant_for(symbols)) is None:
             compiler, start = self.by_name[part.provider], time.perf_counter()
             if not compiler.is_host:
                 self.log.write(INFO, f"anygpu is compiling a plan of {self.log.model} for {compiler.name}")
             with noted("compile", "plan"):
-                variant = compiler.compile(part.graph(), list(symbols))
+                variant = (compiler.compile_hurriedly if hurried else compiler.compile)(part.graph(), list(symbols))
             self._log_time("compiled", part, start)
             variant.last_used = clock()
             recent = sorted(part.variants, key=lambda other: other.last_used, reverse=True)
@@ -178,8 +180,10 @@ class Machine:
         seconds = time.perf_counter() - start
         self.log.write(VERBOSE, f"anygpu has {done} a plan of {self.log.model} for {part.provider} in {seconds:.3f} s")
 
-    def _ready(self, part: Part, symbols: list[int], variant: Variant | None) -> tuple[Variant, Executable]:
-        variant = variant or self.variant(part, symbols)
+    def _ready(
+        self, part: Part, symbols: list[int], variant: Variant | None, *, hurried: bool = False
+    ) -> tuple[Variant, Executable]:
+        variant = variant or self.variant(part, symbols, hurried=hurried)
         while (executable := self.load(part, variant)) is None:
             variant = self.variant(part, symbols)
         return variant, executable

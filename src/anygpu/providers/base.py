@@ -93,6 +93,9 @@ class Executable(ABC):
         """
         return None
 
+    def settle(self) -> None:  # noqa: B027
+        """Wait until it has its full speed."""
+
 
 class Repeater(ABC):
     """Does a run again on the same memory, so that its results get new contents."""
@@ -164,6 +167,10 @@ class Compiler(ABC):
     @abstractmethod
     def compile(self, graph: Graph, symbols: list[int]) -> Variant:
         """The graph has only nodes that were not refused. The variant admits these symbols, and is tuned for them."""
+
+    def compile_hurriedly(self, graph: Graph, symbols: list[int]) -> Variant:
+        """For a run that waits. The variant may be slower at first, while its provider finishes it."""
+        return self.compile(graph, symbols)
 
     def disable_rewrites(self, names: Set[str]) -> None:  # noqa: B027
         """Leave out those of the named rewrites that this provider applies itself. Called before it compiles."""

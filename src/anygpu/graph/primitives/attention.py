@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from anygpu.graph.dims import Dim, Shape, current, maximum, same
 from anygpu.graph.dtypes import Array, DType, accumulator
+from anygpu.graph.immutable import immutable
 from anygpu.graph.primitives.base import Primitive
 from anygpu.graph.primitives.reductions import Softmax
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from anygpu.graph.tensor import Tensor
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Attention(Primitive):
     """`softmax(q kᵀ) v` for q [B, H, S, D], k [B, G, T, D] and v [B, G, T, E], as [B, S, H, E].
 
@@ -93,7 +94,7 @@ def _by_group(x: Tensor, shared: Tensor) -> Tensor:
     return x.reshape([batch, shared.shape[1], heads // shared.shape[1] * rows, width])
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Append(Primitive):
     """A cache [B, G, P, D] grown with zeros to `length` rows, with the rows [B, G, S, D] written into it.
 

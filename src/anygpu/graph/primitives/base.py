@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from anygpu.graph import dims
 from anygpu.graph.dims import Expression, Scalar, Shape
 from anygpu.graph.dtypes import Array, DType, carrier
+from anygpu.graph.immutable import immutable
 from anygpu.graph.weights import Weight
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def _map(value: Any, function: Callable[[Expression], Any]) -> Any:
     return function(value) if isinstance(value, Expression) else value
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Primitive:
     """Fields are attributes: plain values, dimensions, or tuples of those. There is one result."""
 
@@ -53,6 +53,9 @@ class Primitive:
     def name(self) -> str:
         return type(self).__name__
 
+    def __repr__(self) -> str:
+        return f"{self.name}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
+
     def key(self) -> Hashable:
         return (type(self).__name__, *_map(tuple(vars(self).values()), dims.key))
 
@@ -67,7 +70,7 @@ class Primitive:
         return type(self)(**{name: _map(value, function) for name, value in vars(self).items()})
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Input(Primitive):
     """A tensor that exists before the graph runs: a feed, or an earlier segment's result."""
 
@@ -79,7 +82,7 @@ class Input(Primitive):
         return self.shape, self.dtype
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Constant(Primitive):
     """`unrounded` has the float32 values of a 16-bit float that was folded from other constants."""
 
@@ -98,7 +101,7 @@ class Constant(Primitive):
         return self.carried.load()
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Symbolic(Primitive):
     """A small tensor whose elements are expressions in the symbols: a shape, or arithmetic on one."""
 

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from anygpu.graph.dims import Shape, pin
 from anygpu.graph.dtypes import FLOAT64, Array, DType
+from anygpu.graph.immutable import immutable
 from anygpu.graph.indexing import argsort, as_rows, places_along
 from anygpu.graph.primitives.base import Primitive
 from anygpu.graph.tensor import Tensor, full
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Determinant(Primitive):
     """From [batch, order, order] to [batch, 1], in a type of at least 32 bits."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,6 +22,7 @@ from anygpu.graph.dtypes import (
     lowest,
     widen,
 )
+from anygpu.graph.immutable import immutable
 from anygpu.graph.primitives.base import Primitive
 
 if TYPE_CHECKING:
@@ -131,7 +131,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 PREDICATES = frozenset({"isnan", "isinf", "equal", "less", "less_equal"})
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Elementwise(Primitive):
     """Each input is a scalar, or has the result's rank with every axis either the result's size or a literal 1."""
 
@@ -150,7 +150,7 @@ class Elementwise(Primitive):
         return np.asarray(FUNCTIONS[self.function](*map(widen, inputs)))
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Cast(Primitive):
     """Floats round to the nearest even, floats to integers truncate, and integers wrap.
 
@@ -176,7 +176,7 @@ class Cast(Primitive):
         return x.astype(self.dtype if self.rounds else carrier(self.dtype), copy=False)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Bitcast(Primitive):
     """The same bits as another type of the same width. A 16-bit float must have been rounded."""
 

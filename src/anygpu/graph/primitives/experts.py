@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from anygpu.graph.dims import Shape
 from anygpu.graph.dtypes import FLOAT32, INT32, Array, DType, widen
+from anygpu.graph.immutable import immutable
 from anygpu.graph.primitives.base import Primitive
 from anygpu.graph.primitives.quantized import PackedMatMul
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from anygpu.graph.tensor import Tensor
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class ExpertMatMul(Primitive):
     """Row r of the result is `a[r] @ w[experts[r]].T`.
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from anygpu.graph.dims import Shape
 from anygpu.graph.dtypes import Array, DType
+from anygpu.graph.immutable import immutable
 from anygpu.graph.primitives.base import Primitive
 from anygpu.graph.primitives.elementwise import FUNCTIONS
 from anygpu.graph.primitives.reductions import COMBINERS, identity
@@ -30,7 +30,7 @@ def ordered_keys(x: Array) -> Array:
     return keys
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Forest(Primitive):
     """From x [rows, features], float32 or float64, to [rows, groups, width]: the `sum`, `min` or `max` of the leaves
     that a row reaches in each group's trees, taken in their order. The further inputs are constants:

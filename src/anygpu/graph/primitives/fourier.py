@@ -8,12 +8,12 @@ graph, so that one expansion holds for all short lengths, or for all that pad to
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from anygpu.graph.dims import Dim, Shape, pin, product, simplify
 from anygpu.graph.dtypes import FLOAT64, INT64, Array, DType
+from anygpu.graph.immutable import immutable
 from anygpu.graph.primitives.base import Primitive
 from anygpu.graph.tensor import Tensor, concat, constant
 
@@ -21,7 +21,7 @@ from anygpu.graph.tensor import Tensor, concat, constant
 _LONGEST_DIRECT = 512
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Fourier(Primitive):
     """From [..., length, 1 or 2] to the first `bins` of its spectrum, [..., bins, 2], in at least 32 bits."""
 

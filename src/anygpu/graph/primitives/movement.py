@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,23 +9,24 @@ import numpy as np
 from anygpu.errors import InvalidArgument
 from anygpu.graph.dims import Dim, Shape, current, total
 from anygpu.graph.dtypes import INT32, Array, DType
+from anygpu.graph.immutable import immutable
 from anygpu.graph.primitives.base import Primitive
 
 if TYPE_CHECKING:
     from anygpu.graph.tensor import Tensor
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Movement(Primitive):
     """Works on elements of any kind, so also on arrays of dimensions."""
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class View(Movement):
     """Each element comes from one place in the single input, found by arithmetic alone."""
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Reshape(View):
     shape: Shape
 
@@ -37,7 +37,7 @@ class Reshape(View):
         return inputs[0].reshape(self.shape)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Permute(View):
     axes: tuple[int, ...]
 
@@ -48,7 +48,7 @@ class Permute(View):
         return inputs[0].transpose(self.axes)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Broadcast(View):
     """Repeats axes of size 1. The rank stays."""
 
@@ -61,7 +61,7 @@ class Broadcast(View):
         return np.broadcast_to(inputs[0], tuple(map(current, self.shape)))
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Slice(View):
     """Along each axis, `shape` elements from `starts`, `steps` apart. All are in range; a step may be negative."""
 
@@ -77,7 +77,7 @@ class Slice(View):
         return strided[tuple(slice(size) for size in self.shape)]
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Windows(View):
     """Sliding windows: the result has `counts` positions on each axis, then `kernel` taps on each axis."""
 
@@ -98,7 +98,7 @@ class Windows(View):
         return windows.view(x.dtype)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Pad(Movement):
     """Surrounds the first input with the second, a scalar. No width is negative."""
 
@@ -117,7 +117,7 @@ class Pad(Movement):
         return padded
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Concat(Movement):
     axis: int
 
@@ -130,7 +130,7 @@ class Concat(Movement):
         return np.concatenate(inputs, self.axis)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Gather(Movement):
     """NumPy's `take`. The second input is int32 and in range: `CheckIndex` makes it so."""
 
@@ -144,7 +144,7 @@ class Gather(Movement):
         return np.asarray(inputs[0][(slice(None),) * self.axis + (inputs[1], ...)])
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class CheckIndex(Primitive):
     """Indices from the model, counted from the end where negative, as int32. One out of range is an error.
 
@@ -170,7 +170,7 @@ class CheckIndex(Primitive):
         return np.asarray(np.where(indices < 0, indices + size, indices))
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Iota(Primitive):
     """0, 1, 2, ... as int32."""
 

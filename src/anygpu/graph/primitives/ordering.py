@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from anygpu.graph.dims import Dim, Shape, current, pin
 from anygpu.graph.dtypes import INT32, Array, DType, is_float, widen
+from anygpu.graph.immutable import immutable
 from anygpu.graph.primitives.base import Primitive
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def _in_words(x: Tensor) -> Tensor:
     return x.cast(np.dtype(np.float32) if is_float(x.dtype) else INT32)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Cumulate(Primitive):
     """An inclusive scan along the middle axis of [outer, length, inner], in a type of at least 32 bits.
 
@@ -56,7 +56,7 @@ class Cumulate(Primitive):
         return np.concatenate([combine.accumulate(run, 1, x.dtype) for run in runs], axis=1)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class ArgSort(Primitive):
     """For each row of a matrix, where its first `count` elements in sorted order stand, as int32.
 
@@ -77,7 +77,7 @@ class ArgSort(Primitive):
         return np.argsort(x, stable=True)[:, : self.count]
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class SearchSorted(Primitive):
     """For each element, the int32 place of the last key that is not above it, or else 0. For NaN it is any place.
 
@@ -99,7 +99,7 @@ class SearchSorted(Primitive):
         return place
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class LastPosition(Primitive):
     """For each number below `size`, where it last stands in an int32 vector, or -1. The vector may hold -1 too."""
 
@@ -114,7 +114,7 @@ class LastPosition(Primitive):
         return positions[:-1]
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Scatter(Primitive):
     """A matrix, with each row of the third input combined into the row that the second, int32 and in range, names.
 
@@ -152,7 +152,7 @@ class Scatter(Primitive):
         return (last >= 0).unsqueeze(1).where(fetched, x)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class SelectBoxes(Primitive):
     """Greedy non-maximum suppression: for each image and class, up to `count` boxes, best first, and then -1.
 

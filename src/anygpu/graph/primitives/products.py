@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from anygpu.graph.dims import Dim, Shape, ceil_div, current, maximum, pin, product, same
 from anygpu.graph.dtypes import Array, DType, widen
+from anygpu.graph.immutable import immutable
 from anygpu.graph.primitives.base import Primitive
 from anygpu.graph.primitives.movement import Pad, Windows
 
@@ -30,7 +30,7 @@ def overhang(size: Dim, before: Dim, count: Dim, kernel: int, stride: int, dilat
     return maximum((count - 1) * stride + (kernel - 1) * dilation + 1 - before - size, 0)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class MatMul(Primitive):
     """Both inputs have one rank, at least 2. A batch axis that is a literal 1 broadcasts."""
 
@@ -47,7 +47,7 @@ class MatMul(Primitive):
         return (a.unsqueeze(a.rank) * b.unsqueeze(b.rank - 2)).reduce("sum", [a.rank - 1], keep=False)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Conv(Primitive):
     """Convolution over any number of spatial axes, with `before` zeros in front of each and `sizes` results.
 
@@ -91,7 +91,7 @@ class Conv(Primitive):
         return y if self.channels_last else y.transpose(channels_first_order(y.ndim))
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class ConvTranspose(Primitive):
     """`Conv`'s transpose: `sizes` results after dropping `before`. The filter is [C, M / groups, ...]."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 from operator import add
 from typing import TYPE_CHECKING
@@ -13,6 +13,7 @@ import numpy as np
 
 from anygpu.graph.dims import Dim, Shape, ceil_div, is_static, pin, same
 from anygpu.graph.dtypes import FLOAT32, INT8, INT32, UINT8, Array, DType, bits_of, is_float, widen
+from anygpu.graph.immutable import immutable
 from anygpu.graph.packing import is_sub_byte, pack, unpack, unsigned
 from anygpu.graph.primitives.base import Primitive
 from anygpu.graph.primitives.products import Conv, MatMul, overhang
@@ -46,7 +47,7 @@ def _as_float(x: Tensor) -> Tensor:
     return (x.cast(INT8) if is_sub_byte(x.dtype) else x).cast(FLOAT32)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Dequantize(Primitive):
     """`(x - zero) * scale` in the scale's type.
 
@@ -79,7 +80,7 @@ class Dequantize(Primitive):
         return (levels * scale.cast(FLOAT32)).cast(scale.dtype)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class PackedMatMul(Primitive):
     """`a @ w.T`, where each row of w is quantised in blocks: `w = (level(code) - zero) * scale`.
 
@@ -126,7 +127,7 @@ class PackedMatMul(Primitive):
         return y.cast(a.dtype).reshape(self.infer(*inputs)[0])
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class PackedRows(Primitive):
     """Rows of `PackedMatMul`'s w, in whole blocks and in the scales' type.
 
@@ -147,7 +148,7 @@ class PackedRows(Primitive):
         return unpack(codes, self.bits).then(Dequantize(places.rank, self.block), scales, zeros)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class IntegerMatMul(Primitive):
     """`MatMul` of centred bytes, exact in int32: an int8 counts as it is, and a uint8 from 128."""
 
@@ -165,7 +166,7 @@ class IntegerMatMul(Primitive):
         return reduce(add, (part.cast(INT32) for part in parts))
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class IntegerConv(Primitive):
     """`Conv` of centred bytes, exact in int32. The third input is the scalar that x is padded with."""
 
@@ -204,7 +205,7 @@ def _spans(size: int, longest: int) -> list[tuple[int, int]]:
     return [(part * longest, min((part + 1) * longest, size)) for part in range(max(pin(ceil_div(size, longest)), 1))]
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class CentredWords(Primitive):
     """Each four centred bytes along the last axis as one int32."""
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from anygpu.graph.dims import Dim, Shape
 from anygpu.graph.dtypes import UINT32, DType
+from anygpu.graph.immutable import immutable
 from anygpu.graph.primitives.base import Primitive
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = 0x1BD11BDA
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class RandomBits(Primitive):
     """`size` random uint32 from a key of two: the first word of Threefry-2x32-20 at the counters (i, `stream`)."""
 

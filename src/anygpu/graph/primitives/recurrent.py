@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from anygpu.graph.dims import Shape
 from anygpu.graph.dtypes import Array, DType
+from anygpu.graph.immutable import immutable
 from anygpu.graph.primitives.base import Primitive
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ ACTIVATIONS: dict[str, Callable[[Any, float, float], Any]] = {
 }
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Recurrent(Primitive):
     """Recurrent cells, run forwards in time. L layers run side by side, such as the two directions of one.
 
@@ -90,7 +90,7 @@ class Recurrent(Primitive):
         return [self._activate(0, emit + peepholes[:, 1:2] * cell) * self._activate(2, cell, clipped=False), cell]
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class LinearAttention(Primitive):
     """For each of N heads, a matrix S [K, V] that decays, takes `key x update` at each step, and answers Q queries.
 

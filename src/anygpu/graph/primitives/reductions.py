@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from anygpu.graph.dims import Shape, product
 from anygpu.graph.dtypes import INT32, Array, DType, accumulator, highest, is_float, lowest, widen
+from anygpu.graph.immutable import immutable
 from anygpu.graph.primitives.base import Primitive
 from anygpu.graph.primitives.elementwise import FUNCTIONS
 
@@ -28,7 +28,7 @@ def identity(function: str, dtype: DType) -> float | int:
     return int(function == "prod")
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Reduce(Primitive):
     """The reduced axes, in rising order, stay with size 1. `mean` is for floats only."""
 
@@ -59,7 +59,7 @@ class Reduce(Primitive):
         return np.asarray(total / product(x.shape[axis] for axis in self.axes) if self.function == "mean" else total)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class ArgExtreme(Primitive):
     """The int32 place of the first `max` or `min` along an axis, which is not empty and stays. A NaN beats all."""
 
@@ -86,7 +86,7 @@ class ArgExtreme(Primitive):
         return found.where(x.iota(size).along(self.axis, x.rank), size - 1).reduce("min", [self.axis])
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Softmax(Primitive):
     """With `safe`, zeros take the place of NaN: in a row that is all -inf, or that has a NaN or +inf."""
 
@@ -110,7 +110,7 @@ class Softmax(Primitive):
         return result.cast(inputs[0].dtype)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Normalize(Primitive):
     """`(x - mean) / sqrt(variance + epsilon)` over `axes`. Without `center` the mean counts as 0: an RMS norm."""
 
@@ -127,7 +127,7 @@ class Normalize(Primitive):
         return (x / (variance + self.epsilon).apply("sqrt")).cast(inputs[0].dtype)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class BatchNorm(Primitive):
     """Inputs: x, then scale, bias, mean and variance, each a vector along `axis` in x's accumulator type."""
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from anygpu.graph.dims import Dim, Real, Shape, maximum, minimum, real, same, truncate
 from anygpu.graph.dtypes import FLOAT32, INT32, DType, accumulator, highest, is_float, is_integer, lowest
+from anygpu.graph.immutable import immutable
 from anygpu.graph.primitives.base import Primitive
 from anygpu.graph.primitives.movement import Windows
 from anygpu.graph.primitives.products import overhang
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from anygpu.graph.tensor import Tensor
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Pool(Primitive):
     """`max`, `sum` or `mean` of windows. A mean counts the padding `before` and `after` only with `count_padding`."""
 
@@ -73,7 +73,7 @@ def cubic_weight(distance: Tensor, a: float) -> Tensor:
     return (distance <= 1).where(near, (distance < 2).where(far, 0))
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Resize(Primitive):
     """Resampling, with the names of ONNX's modes. An axis whose scale is None stays as it is.
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from anygpu.graph.dims import Shape
 from anygpu.graph.dtypes import FLOAT64, Array, DType
+from anygpu.graph.immutable import immutable
 from anygpu.graph.primitives.base import Primitive
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _CACHED_ELEMENTS = 1 << 18
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class SquaredDistances(Primitive):
     """Between the rows of one float32 matrix, [N, F], and the columns of another, [F, V], as [N, V]."""
 
@@ -45,7 +45,7 @@ class SquaredDistances(Primitive):
         return (differences * differences).reduce("sum", [1], keep=False)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Couple(Primitive):
     """For each symmetric matrix Q of [N, K, K], the K probabilities p with the least pᵀQp.
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-from dataclasses import dataclass
 from itertools import repeat
 from typing import TYPE_CHECKING
 
@@ -13,6 +12,7 @@ import numpy as np
 from anygpu.errors import InvalidArgument
 from anygpu.graph.dims import Shape
 from anygpu.graph.dtypes import FLOAT64, INT32, STRING, UINT64, Array, DType, is_float
+from anygpu.graph.immutable import immutable
 from anygpu.graph.primitives.base import Primitive
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ _REAL = re.compile(
 _WORDS = {"nan": "NaN", "inf": "INF", "-inf": "-INF"}
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class FindText(Primitive):
     """For each text, its int32 place in the second input, a vector without repeats, or else that vector's length."""
 
@@ -48,7 +48,7 @@ class Vocabulary:
         return np.fromiter(found, INT32, x.size).reshape(x.shape)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class FormatNumber(Primitive):
     """Floats get eight significant digits, and bools are 0 and 1."""
 
@@ -64,7 +64,7 @@ class FormatNumber(Primitive):
         return np.array(texts, STRING).reshape(x.shape)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class ParseNumber(Primitive):
     """The number that each text starts with, as float64, int64 or uint64. What follows it is ignored."""
 

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from anygpu.graph.dtypes import FLOAT32, STRING, Array
+from anygpu.graph.immutable import immutable
 from anygpu.graph.primitives.base import Primitive
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Densify(Primitive):
     """From a sparse tensor's values, and a flat index or a row of coordinates for each."""
 
@@ -24,7 +23,7 @@ class Densify(Primitive):
         return dense
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Words(Primitive):
     """Each four bytes along the last axis as a uint32."""
 
@@ -32,7 +31,7 @@ class Words(Primitive):
         return np.ascontiguousarray(inputs[0]).view("<u4")
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class TransformTaps(Primitive):
     """From filters [F, C, H, W] to [P, C, F], where `matrix` [P, H * W] combines the taps."""
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -26,13 +27,14 @@ from anygpu.providers.base import size_class
 from anygpu.providers.webgpu import kernels
 from anygpu.providers.webgpu.compiler import generators, scalars  # noqa: F401  (importing registers them)
 from anygpu.providers.webgpu.compiler.fusion import Group, fuse, is_given
-from anygpu.providers.webgpu.compiler.kernel import Assembly, Kernel
+from anygpu.providers.webgpu.compiler.kernel import Assembly
 from anygpu.providers.webgpu.compiler.memory import assign_scratch
 from anygpu.providers.webgpu.compiler.merging import merge
 from anygpu.providers.webgpu.compiler.oversize import within_limits
 from anygpu.providers.webgpu.compiler.precision import stored_unrounded
 from anygpu.providers.webgpu.compiler.ranges import DoesNotFit
 from anygpu.providers.webgpu.compiler.registry import CONDITIONS, GENERATORS, KERNELS, LOWERINGS
+from anygpu.providers.webgpu.compiler.repeats import Repeats
 from anygpu.providers.webgpu.compiler.storage import Storage
 from anygpu.providers.webgpu.kernels.attention import append_while_decoding
 from anygpu.providers.webgpu.kernels.map import build_map
@@ -68,18 +70,21 @@ def compile_graph(
     symbols: list[int],
     on_shader: Callable[[Shader, Set[str]], object] = lambda *_: None,
     on_weights: Callable[[list[Weight]], object] = lambda _: None,
+    wants_stand_in: Callable[[Shader], bool] = lambda _: False,
 ) -> Plan:
     """The symbols' values only guide choices of speed, unless the plan's guards say otherwise.
 
     `on_shader` gets each shader as soon as it is written, and the fast paths so far, so that a driver can compile
     meanwhile. `on_weights` gets the weights before that, so that they can be uploaded meanwhile.
+    `wants_stand_in` is asked of each shader that can have one.
     """
+    assembly = partial(Assembly, target, render, on_shader, wants_stand_in)
     # Fusion counts one binding for each buffer. Where a dispatch turns out to take more, it must be given fewer.
     most = target.limits.storage_buffers
     for allowed in (most, most // 2 + 1):
         with suppress(DoesNotFit):
-            return _compile(graph, Assembly(target, render, on_shader), symbols, allowed, on_weights)
-    return _compile(graph, Assembly(target, render, on_shader), symbols, _FEWEST_BINDINGS, on_weights)
+            return _compile(graph, assembly(), symbols, allowed, on_weights)
+    return _compile(graph, assembly(), symbols, _FEWEST_BINDINGS, on_weights)
 
 
 def _compile(
@@ -91,9 +96,10 @@ def _compile(
         groups = merge(graph, fuse(graph, target), target)
         assembly.unrounded = stored_unrounded(graph, {result for group in groups for result in group.results})
         on_weights([weight for tensor in graph.nodes if (weight := _stored_weight(tensor, assembly))])
+        repeats = Repeats(assembly)
         for group in groups:
-            _build(assembly, group)
-        outputs = [_in_numpy_layout(assembly, tensor) for tensor in graph.outputs]
+            _build(assembly, repeats, group)
+        outputs = [_in_numpy_layout(assembly, repeats, tensor) for tensor in graph.outputs]
         return _link(assembly, outputs, assumptions, graph)
 
 
@@ -144,23 +150,22 @@ def _is_empty(tensor: Tensor) -> bool:
     return any(same(size, 0) for size in tensor.shape)
 
 
-def _build(assembly: Assembly, group: Group) -> None:
-    kernel = Kernel(assembly, group)
+def _build(assembly: Assembly, repeats: Repeats, group: Group) -> None:
     if _is_empty(group.root) or is_given(group.root):
         assembly.storage(group.root)
-    elif group.anchor is None:
-        build_map(kernel)
+    elif (anchor := group.anchor) is None:
+        repeats.build(group, build_map)
     else:
-        with building(Scope(origins=group.anchor.origins)):
-            KERNELS[type(group.anchor.op)].build(group.anchor.op, group.anchor, kernel)
+        with building(Scope(origins=anchor.origins)):
+            repeats.build(group, partial(KERNELS[type(anchor.op)].build, anchor.op, anchor))
 
 
-def _in_numpy_layout(assembly: Assembly, tensor: Tensor) -> Storage:
+def _in_numpy_layout(assembly: Assembly, repeats: Repeats, tensor: Tensor) -> Storage:
     """A buffer of the output's own, in which narrow elements are packed."""
     storage = assembly.storage(tensor)
     if storage.widened or storage.dtype != tensor.dtype or storage.is_output or isinstance(tensor.op, Input | Constant):
         copy = Tensor(Reshape(tensor.shape), (tensor,), tensor.origins)
-        _build(assembly, Group(copy))
+        _build(assembly, repeats, Group(copy))
         storage = assembly.storage(copy)
     storage.is_output = True
     return storage
@@ -191,10 +196,13 @@ def _link(assembly: Assembly, outputs: list[Storage], assumptions: Assumptions, 
     numbers |= {storage: len(buffers) + slot for storage, slot in scratch.items()}
     buffers += [Buffer("scratch", slot, writer.add(size)) for slot, size in enumerate(sizes)]
 
-    shaders: dict[str, tuple[int, Shader]] = {}
+    shaders = {launch.shader.source: launch.shader for launch in launches}
+    # One dispatch may be too long for the stand-in that another can take.
+    shaders |= {launch.shader.source: launch.shader for launch in launches if launch.shader.stand_in is None}
+    shader_numbers = {source: number for number, source in enumerate(shaders)}
     dispatches = [
         Dispatch(
-            shaders.setdefault(launch.shader.source, (len(shaders), launch.shader))[0],
+            shader_numbers[launch.shader.source],
             [numbers[storage] for storage in launch.storages],
             [writer.add(value) for value in launch.uniforms],
             writer.add(launch.workgroups),
@@ -211,7 +219,7 @@ def _link(assembly: Assembly, outputs: list[Storage], assumptions: Assumptions, 
         writer.conditions(assumptions.guards),
         [(symbol, *size_class(graph.symbols.values[symbol])) for symbol in sorted(assumptions.tuned_for)],
         weights,
-        [shader for _, shader in shaders.values()],
+        list(shaders.values()),
         buffers,
         dispatches,
         [
@@ -220,6 +228,7 @@ def _link(assembly: Assembly, outputs: list[Storage], assumptions: Assumptions, 
         ],
         list(assembly.checks),
         sorted(assembly.fast_paths),
+        frozenset(assembly.fast_paths - assembly.first_paths),
     )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from anygpu.providers.base import Variant
@@ -18,6 +18,8 @@ class Shader:
 
     source: str
     bindings: list[Access]
+    # It runs in this one's place until the driver has compiled that. It is dropped then, and never stored.
+    stand_in: Shader | None = field(default=None, compare=False)
 
 
 @dataclass
@@ -66,6 +68,16 @@ class Plan(Variant):
     outputs: list[Output]
     checks: list[str]  # error messages
     fast_paths: list[str]  # that it rests on, for the self-check: each a name, a space and the kernel's template
+    deferred_paths: frozenset[str] = frozenset()  # those of them that only shaders with stand-ins rest on
+
+    @property
+    def has_stand_ins(self) -> bool:
+        return any(shader.stand_in for shader in self.shaders)
+
+    def drop_stand_ins(self) -> None:
+        self.deferred_paths = frozenset()
+        for shader in self.shaders:
+            shader.stand_in = None
 
     def is_safe_for(self, symbols: Sequence[int]) -> bool:
         values = self.formulas.evaluate(symbols)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
-from weakref import WeakSet
+from weakref import ReferenceType, WeakSet, ref
 
 from anygpu.errors import EPFail
 from anygpu.graph.dtypes import Array, DType
@@ -26,12 +26,14 @@ from anygpu.providers.webgpu.runtime.resubmission import resubmission
 from anygpu.providers.webgpu.selfcheck.findings import Record
 from anygpu.providers.webgpu.target import Target
 from anygpu.store import Store
-from anygpu.threads import Task, locked, members, new_lock
+from anygpu.threads import Task, Workers, locked, members, new_lock
 
 if TYPE_CHECKING:
     from anygpu.graph.graph import Graph
     from anygpu.graph.tensor import Tensor
     from anygpu.graph.weights import Weight
+
+_reliever = Workers("anygpu-relieve", 1)
 
 
 class WebGpuCompiler(Compiler):
@@ -57,9 +59,12 @@ class WebGpuCompiler(Compiler):
         self.target = replace(self.target, disabled=self.target.disabled.union(names))
 
     def compile(self, graph: Graph, symbols: list[int]) -> Plan:
+        return self._plan(graph, symbols, lambda _: False)
+
+    def _plan(self, graph: Graph, symbols: list[int], wants_stand_in: Callable[[Shader], bool]) -> Plan:
         from anygpu.providers.webgpu.compile import compile_graph
 
-        plan = compile_graph(graph, self.target, symbols, self._on_shader, self._on_weights)
+        plan = compile_graph(graph, self.target, symbols, self._on_shader, self._on_weights, wants_stand_in)
         self.plans_compiled += 1
         return plan
 
@@ -94,11 +99,15 @@ class WebGpuProvider(WebGpuCompiler, Provider):
     def compile(self, graph: Graph, symbols: list[int]) -> Plan:
         return self._living_device().cancelling_pipelines(super().compile, graph, symbols)
 
+    def compile_hurriedly(self, graph: Graph, symbols: list[int]) -> Plan:
+        device = self._living_device()
+        return device.cancelling_pipelines(self._plan, graph, symbols, lambda shader: not device.has_pipeline(shader))
+
     def load(self, variant: Any, graph: Callable[[], Graph], like: Executable | None) -> Executable:
         device = self._living_device()
         for shader in variant.shaders:  # ahead of the probes'
-            device.start_pipeline(shader)
-        check = self._record.start(device, self.target, variant.fast_paths)
+            device.start_pipeline(shader.stand_in or shader)
+        check = self._record.start(device, self.target, set(variant.fast_paths) - variant.deferred_paths)
         try:
             loaded = _Loaded(self, variant, self.replay_of(variant))
         except DeviceLost:
@@ -107,8 +116,23 @@ class WebGpuProvider(WebGpuCompiler, Provider):
             self._vet(variant, check)
             raise
         self._vet(variant, check)
+        if variant.has_stand_ins and all(map(device.has_pipeline, variant.shaders)):  # from the driver's cache
+            loaded.settle()
         self._loaded.add(loaded)
         return loaded
+
+    def relieve_stand_ins(self, plan: Plan, device: Device, replay: ReferenceType[Replay]) -> None:
+        """Once the driver has compiled the plan's own shaders, and their fast paths have passed the self-check."""
+        try:
+            self._vet(plan, self._record.start(device, self.target, plan.fast_paths))
+            pipelines = [device.pipeline(shader) for shader in plan.shaders]
+            if (living := replay()) is not None:
+                device.exclusively(living.relieve_stand_ins, pipelines)
+            plan.drop_stand_ins()
+        except (Withdrawn, DeviceLost):  # the self-check has warned, or the next run reports it
+            pass
+        except EPFail as error:
+            warnings.warn(f"anygpu keeps running slower shaders: {error}", RuntimeWarning, stacklevel=1)
 
     def replay_of(self, plan: Plan) -> Replay:
         device = self._living_device()
@@ -140,7 +164,7 @@ class WebGpuProvider(WebGpuCompiler, Provider):
         return self.memory.use()
 
     def _on_shader(self, shader: Shader, fast_paths: Set[str]) -> None:
-        self.device.start_pipeline(shader)
+        self.device.start_pipeline(shader.stand_in or shader)
         self._record.expect(self.device, self.target, fast_paths)
 
     def _on_weights(self, weights: list[Weight]) -> None:
@@ -180,21 +204,37 @@ class _Loaded(Executable):
         self._provider = provider
         self._plan = plan
         self.replay: Replay | None = replay
+        self._relief: Task[None] | None = None
 
     def run(self, symbols: list[int], inputs: Mapping[int, TensorData], keep: Sequence[bool]) -> list[TensorData]:
         if (replay := self.replay) is None or replay.device.lost:
-            self.replay = replay = None
+            self.replay = replay = self._relief = None
             self.replay = replay = self._provider.replay_of(self._plan)
         with suppress(LostByPinning):
-            return replay.device.exclusively(self._run, replay, symbols, inputs, keep)
+            results = replay.device.exclusively(self._run, replay, symbols, inputs, keep)
+            if replay.has_stand_ins:  # not before the first run, from which the self-check would take Python's lock
+                self._start_relief(replay)
+            return results
         del replay  # and with it the old weights
         return self.run(symbols, inputs, keep)
 
     def repeater(self, feedback: Sequence[tuple[TensorData, TensorData]], watched: TensorData) -> Repeater | None:
         provider, runs = self._provider, self._provider.runs
-        if self.replay is None or provider.on_timed is not None or active_activity():
+        if self.replay is None or self._is_awaiting_relief() or provider.on_timed is not None or active_activity():
             return None
         return resubmission(self.replay, provider.memory, feedback, watched, lambda: provider.runs == runs)
+
+    def settle(self) -> None:
+        if (replay := self.replay) is not None and replay.has_stand_ins:
+            self._start_relief(replay).result()
+
+    def _start_relief(self, replay: Replay) -> Task[None]:
+        if self._relief is None:
+            self._relief = _reliever.submit(self._provider.relieve_stand_ins, self._plan, replay.device, ref(replay))
+        return self._relief
+
+    def _is_awaiting_relief(self) -> bool:
+        return self._relief is not None and self._relief.is_pending
 
     def _run(
         self, replay: Replay, symbols: list[int], inputs: Mapping[int, TensorData], keep: Sequence[bool]

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from anygpu.graph.dims import Dim, Shape
 from anygpu.graph.dtypes import BOOL, DType
+from anygpu.graph.immutable import immutable
 from anygpu.graph.primitives.base import Primitive
 from anygpu.graph.tensor import Tensor, node
 
@@ -31,7 +32,7 @@ class Operand:
     place: int
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Call(Primitive):
     """`arguments` and `options` pair the specification's names with values. The names key `opSupportLimits()`."""
 

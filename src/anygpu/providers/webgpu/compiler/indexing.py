@@ -7,14 +7,14 @@ indices that differ only in a constant, which is how their loads become one `vec
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 from anygpu.graph import dims
 from anygpu.graph.dims import Dim, at_most, ceil_div, quotient, same
+from anygpu.graph.immutable import immutable
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Digit:
     """`variable / stride % size`. A `leading` digit is below `size` without the modulo."""
 
@@ -27,7 +27,7 @@ class Digit:
 Term = tuple[Digit, Dim]
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Index:
     """A sum of digits times coefficients, plus an offset. Nothing in it is negative."""
 

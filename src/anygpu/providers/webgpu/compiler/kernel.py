@@ -3,9 +3,9 @@ its result. Views, im2col, bias, activations and residuals all fuse in through t
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence, Set
+from collections.abc import Callable, Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -24,7 +24,10 @@ from anygpu.providers.webgpu.compiler.work import Estimator, Work
 from anygpu.providers.webgpu.plan import SPECIAL_VALUES, Access, Shader
 from anygpu.providers.webgpu.target import Target
 
+T = TypeVar("T")
 Lane = tuple[list[Index], str | None]  # a tensor's coordinates, and the condition that they are in range
+
+_SLOWNESS = 8  # of a stand-in at most. A submission must hold it too
 
 
 class Tiled(NamedTuple):
@@ -33,6 +36,14 @@ class Tiled(NamedTuple):
     size: Dim
     tile: int
     filled: bool = True  # otherwise a reader may give anything there, which saves it a branch
+
+
+class StandIn(NamedTuple):
+    """A slower kernel with the same hooks and grid, which a driver compiles sooner."""
+
+    template: str
+    fast_paths: Sequence[str]
+    changes: dict[str, Any]  # to the parameters
 
 
 @dataclass
@@ -55,6 +66,7 @@ class Assembly:
     target: Target
     render: Callable[..., str]  # from a template's name and its parameters
     on_shader: Callable[[Shader, Set[str]], object]
+    wants_stand_in: Callable[[Shader], bool]
     storages: dict[Tensor, Storage] = field(default_factory=dict)
     unrounded: set[Tensor] = field(default_factory=set)  # 16-bit floats that are stored as float32
     launches: list[Launch] = field(default_factory=list)
@@ -65,10 +77,13 @@ class Assembly:
     def __post_init__(self) -> None:
         self.estimator = Estimator(self.target.device)
         self.fast_paths = {SPECIAL_VALUES}  # as `Plan` has them
+        self.first_paths = {SPECIAL_VALUES}
         self.rest_on(["fusion", "vectorized_loads"], "map")
 
-    def rest_on(self, fast_paths: Sequence[str], template: str) -> None:
-        self.fast_paths.update(f"{path} {template}" for path in fast_paths if self.target.uses(path))
+    def rest_on(self, fast_paths: Sequence[str], template: str, *, at_first: bool = True) -> None:
+        names = [f"{path} {template}" for path in fast_paths if self.target.uses(path)]
+        self.fast_paths.update(names)
+        self.first_paths.update(names if at_first else ())
 
     def array(self, name: str, storage: Storage) -> Array:
         size, most = storage.bytes, self.target.limits.binding_bytes
@@ -95,6 +110,12 @@ class Kernel:
         self._functions: list[str] = []
         self.results = group.results
         self._computed = set(group.results)
+        self.choices: dict[str, Mapping[str, Any]] = {}
+
+    def choose(self, name: str, candidates: Mapping[str, T]) -> T:
+        """`Target.choose`, also for the equal groups that will not be built again."""
+        self.choices[name] = candidates
+        return self.target.choose(name, candidates)
 
     def stored_type(self, tensor: Tensor) -> DType:
         return self._assembly.stored_type(tensor)
@@ -284,6 +305,7 @@ class Kernel:
         operations: Dim = 0,
         fast_paths: Sequence[str] = (),
         checked_as: str = "",
+        stand_in: StandIn | None = None,
         **parameters: Any,
     ) -> None:
         """Render `kernels/<template>.wgsl`. Its parameters must be hashable; pass sizes through `size`.
@@ -292,7 +314,6 @@ class Kernel:
         `fast_paths` are those that lead to this kernel, which `selfcheck/probes.py` must cover: under the
         template's name, or `checked_as` for a variant with much code of its own.
         """
-        self._assembly.rest_on(fast_paths, checked_as or template)
         capacity, splits = self._assembly.estimator.capacity(self._work(workgroups, operations))
         fits = dims.is_static([workgroups]) and workgroups <= self.target.limits.workgroups_per_dimension
         if splits:
@@ -314,6 +335,14 @@ class Kernel:
             head += binding.declaration(len(accesses))
             accesses.extend(["write" if binding.writable else "read"] * binding.array.ranges)
         shader = Shader(head + library.used_by(head + body, zero) + body, accesses)
+        has_time = _SLOWNESS * dims.current(workgroups) <= dims.current(capacity)
+        if stand_in and has_time and self._assembly.wants_stand_in(shader):
+            self._assembly.rest_on(fast_paths, checked_as or template, at_first=False)
+            self._assembly.rest_on(stand_in.fast_paths, stand_in.template)
+            body = "".join(self._functions) + self._assembly.render(stand_in.template, **parameters | stand_in.changes)
+            shader.stand_in = Shader(head + library.used_by(head + body, zero) + body, accesses)
+        else:
+            self._assembly.rest_on(fast_paths, checked_as or template)
         ranges = [(storage, n) for storage, binding in self._bindings.items() for n in range(binding.array.ranges)]
         storages = [storage for storage, _ in ranges]
         offsets = [n * self.target.limits.binding_bytes for _, n in ranges]
@@ -321,7 +350,7 @@ class Kernel:
         label, offsets = label or template, offsets * any(offsets)
         launch = Launch(shader, storages, uniforms, workgroups, label, self._group, offsets, capacity, splits)
         self._assembly.launches.append(launch)
-        self._assembly.on_shader(shader, self._assembly.fast_paths)
+        self._assembly.on_shader(shader, self._assembly.first_paths)
 
     def _work(self, workgroups: Dim, operations: Dim) -> Work:
         group = self._group

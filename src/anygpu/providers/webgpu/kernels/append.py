@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from anygpu.graph.dims import Shape, divisible, is_static, pin
 from anygpu.graph.dtypes import DType
+from anygpu.graph.immutable import immutable
 from anygpu.graph.primitives.attention import Append
 from anygpu.graph.primitives.base import Input, Primitive
 from anygpu.graph.tensor import Tensor, node
@@ -15,7 +15,7 @@ from anygpu.providers.webgpu.compiler.registry import builds, lowers
 from anygpu.providers.webgpu.target import Target
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Reserved(Primitive):
     """A buffer that the one kernel that has it as an input writes to. `tag` tells equal ones apart."""
 
@@ -32,7 +32,7 @@ def build_reserved(op: Reserved, y: Tensor, kernel: Kernel) -> None:
     """Nothing to launch."""
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Overwrite(Primitive):
     """An `Append` whose result is the buffer of its first input."""
 

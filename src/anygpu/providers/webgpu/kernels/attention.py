@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Hashable
+from typing import Any, cast
 
 from anygpu.graph.dims import Dim, Shape, ceil_div, divisible, estimate, is_static, maximum, minimum, pin, product, same
 from anygpu.graph.dtypes import FLOAT32, DType
 from anygpu.graph.graph import Graph
+from anygpu.graph.immutable import immutable
 from anygpu.graph.primitives.attention import Append, Attention
 from anygpu.graph.primitives.base import Primitive
 from anygpu.graph.primitives.movement import Broadcast, Slice
@@ -38,7 +39,7 @@ _UNDIVIDED_KEYS = 512
 _MERGE_THREADS = 64
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Planned(Primitive):
     """`Attention`, its inputs by name, with its keys in `parts` of `part_keys`. The input `partial` is for merging."""
 
@@ -51,13 +52,16 @@ class Planned(Primitive):
     def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
         return self.attention.infer(*inputs)
 
+    def key(self) -> Hashable:
+        return tuple(part.key() if part is self.attention else part for part in cast(tuple[Any, ...], super().key()))
 
-@dataclass(frozen=True, eq=False)
+
+@immutable
 class Flash(Planned):
     tile: Tile | UnitTile
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Decode(Planned):
     """With the inputs `start`, `new_k`, `new_v`, `present_k` and `present_v` it appends, and k and v are pasts."""
 

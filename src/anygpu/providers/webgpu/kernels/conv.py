@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from anygpu.graph.dims import Shape, ceil_div, estimate, pin, product, same
 from anygpu.graph.dtypes import DType, is_float
+from anygpu.graph.immutable import immutable
 from anygpu.graph.primitives.base import Primitive
 from anygpu.graph.primitives.movement import Windows
 from anygpu.graph.primitives.products import Conv, channels_first_order, channels_last_order, overhang
@@ -22,7 +23,7 @@ _NARROW_GROUP = 16
 _MOST_TAPS_IN_A_ROW = 33
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class GroupedConv(Primitive):
     """Inputs: padded [N, H, W, depth, filters] and [KH, KW, depth, filters]. A thread computes `span` pixels.
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from anygpu.graph.dims import Shape, ceil_div, maximum
 from anygpu.graph.dtypes import INT32, DType
+from anygpu.graph.immutable import immutable
 from anygpu.graph.primitives.base import Primitive
 from anygpu.graph.primitives.ordering import Cumulate
 from anygpu.graph.tensor import Tensor, full
@@ -19,7 +18,7 @@ _BLOCK = 64
 _THREADS = 64
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class ScanBlocks(Primitive):
     """Inputs: `Cumulate`'s two, and with more than one block, the scan's value at the end of each.
 

@@ -7,11 +7,11 @@ the batch of an ordinary product. Both read one layout of packed weights, in whi
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from anygpu.graph.dims import Dim, ceil_div, estimate, minimum, pin
 from anygpu.graph.dtypes import FLOAT32, INT32
+from anygpu.graph.immutable import immutable
 from anygpu.graph.indexing import argsort, cumulate
 from anygpu.graph.primitives.experts import ExpertMatMul
 from anygpu.graph.tensor import Tensor
@@ -29,7 +29,7 @@ _TILE_ROWS = (16, 32, 64, 128)
 _FEWEST_SORTED_PER_EXPERT = 4
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class ChosenMatrices(OfPanels):
     """[batch, depth, columns], for a first input that has an expert for each of the batch.
 
@@ -37,7 +37,7 @@ class ChosenMatrices(OfPanels):
     """
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class ExpertMatVec(OfPanels):
     """The first inputs are `ExpertMatMul`'s."""
 

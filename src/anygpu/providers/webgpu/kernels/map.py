@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from anygpu.graph.dims import Dim, ceil_div, divisible, same
+from anygpu.graph.immutable import immutable
 from anygpu.graph.primitives.base import Primitive
 from anygpu.graph.primitives.movement import Concat
 from anygpu.graph.tensor import Tensor, node
@@ -22,7 +22,7 @@ _THREADS = 128
 _MOST_JOINED = 6
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Materialize(Primitive):
     """Its input, but not as a view: a kernel that fuses only views reads it from a buffer."""
 

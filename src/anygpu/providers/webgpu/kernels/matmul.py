@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any, cast
 
 from anygpu.graph import dims
 from anygpu.graph.dims import Shape, ceil_div, estimate, product, same
 from anygpu.graph.dtypes import FLOAT16, DType, accumulator, is_float
+from anygpu.graph.immutable import immutable
 from anygpu.graph.primitives.base import Primitive
 from anygpu.graph.primitives.movement import Reshape
 from anygpu.graph.primitives.products import MatMul
 from anygpu.graph.rewrites.registry import rewrite
 from anygpu.graph.tensor import Tensor
-from anygpu.providers.webgpu.compiler.kernel import Kernel, Tiled
+from anygpu.providers.webgpu.compiler.kernel import Kernel, StandIn, Tiled
 from anygpu.providers.webgpu.compiler.registry import REPEATABLE, builds, lowers
 from anygpu.providers.webgpu.kernels.fragments import fragment_parameters
-from anygpu.providers.webgpu.kernels.matmul_tiles import COMPACT, PLAIN, AnyTile, Operands, Problem, UnitTile, ranked
+from anygpu.providers.webgpu.kernels.matmul_tiles import (
+    COMPACT,
+    PLAIN,
+    AnyTile,
+    Operands,
+    Problem,
+    Tile,
+    UnitTile,
+    ranked,
+    stand_in_for,
+)
 from anygpu.providers.webgpu.kernels.packed_weights import packed_loader
 from anygpu.providers.webgpu.target import Target
 
@@ -25,7 +35,7 @@ from anygpu.providers.webgpu.target import Target
 _LONG_EPILOGUE = 400
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class TiledMatMul(Primitive):
     """[batch, rows, depth] times [batch, depth, columns], summed in f32.
 
@@ -128,15 +138,11 @@ def build_matmul(op: TiledMatMul, y: Tensor, kernel: Kernel) -> None:
     workgroups, label = batch * row_tiles * column_tiles, f"matmul {batch}x{rows}x{columns}x{a.shape[2]} ({tile})"
     common: dict[str, Any] = {
         "operations": 2 * tile.rows * tile.columns * tile.depth * steps,
-        "ROWS": tile.rows,
-        "COLUMNS": tile.columns,
-        "DEPTH": tile.depth,
-        "PAGES": tile.pages,
         "row_tiles": kernel.size(row_tiles),
         "column_tiles": kernel.size(column_tiles),
     }
     if isinstance(tile, UnitTile):
-        kernel.split_writer("finish", "store", width=4, batch=batch, row=row, column=column)
+        kernel.split_writer("finish", "store_finished", width=4, batch=batch, row=row, column=column)
         loader = "packed" if packed else {"split": "split", "i8": "bytes"}.get(tile.operands, "plain")
         kernel.launch(
             "matrix_units",
@@ -145,6 +151,10 @@ def build_matmul(op: TiledMatMul, y: Tensor, kernel: Kernel) -> None:
             fast_paths=[*["split_operands"] * tile.split, "matrix_units", "tiled_matmul"],
             LOADER=loader,
             checked_as="" if loader == "plain" else f"units_{loader}",
+            ROWS=tile.rows,
+            COLUMNS=tile.columns,
+            DEPTH=tile.depth,
+            PAGES=tile.pages,
             BLOCK_ROWS=tile.block_rows,
             BLOCK_COLUMNS=tile.block_columns,
             PANELS=tile.panels.number,
@@ -156,24 +166,48 @@ def build_matmul(op: TiledMatMul, y: Tensor, kernel: Kernel) -> None:
             **fragment_parameters(kernel.target, tile.shape_on(kernel.target.device)),
             **(packed or {}),
             opaque_zero=kernel.uniform(0) if tile.split else None,
+            stand_in=None if packed else _stand_in(tile, kernel.target, a.dtype, halves),
             **common,
         )
     else:
         kernel.writer("store", width=4, batch=batch, row=row, column=column)
-        loops = tile.thread_rows == 8 and tile.slices == 1 and kernel.epilogue_size() > _LONG_EPILOGUE
+        loops = tile.is_large and kernel.epilogue_size() > _LONG_EPILOGUE
         kernel.launch(
             "matmul",
             workgroups,
             label=label,
             fast_paths=["tiled_matmul"] if is_float(a.dtype) else ["packed_dot", "tiled_matmul"],
-            scalar="f32" if is_float(a.dtype) else "i32",
-            THREAD_ROWS=tile.thread_rows,
-            THREAD_COLUMNS=tile.thread_columns,
-            SLICES=tile.slices,
-            SHARED_QUADS=tile.shared_quads,
+            checked_as="large_tiles" if tile.is_large and is_float(a.dtype) else "",
             steps=kernel.size(steps),
             looped_rows=kernel.uniform(tile.thread_rows) if loops else None,
-            halves=halves,
-            rolled=kernel.target.wants_short_code,
+            stand_in=_stand_in(tile, kernel.target, a.dtype, halves),
+            **_in_registers(tile, kernel.target, a.dtype, halves),
             **common,
         )
+
+
+def _in_registers(tile: Tile, target: Target, dtype: DType, halves: bool) -> dict[str, Any]:
+    return {
+        "ROWS": tile.rows,
+        "COLUMNS": tile.columns,
+        "DEPTH": tile.depth,
+        "PAGES": tile.pages,
+        "THREAD_ROWS": tile.thread_rows,
+        "THREAD_COLUMNS": tile.thread_columns,
+        "SLICES": tile.slices,
+        "SHARED_QUADS": tile.shared_quads,
+        "scalar": "f32" if is_float(dtype) else "i32",
+        "halves": halves,
+        "rolled": target.wants_short_code,
+    }
+
+
+def _stand_in(tile: AnyTile, target: Target, dtype: DType, halves: bool) -> StandIn | None:
+    if not is_float(dtype) or (small := stand_in_for(tile, target.limits)) is None:
+        return None
+    own = {
+        "covers": (tile.rows // small.rows, tile.columns // small.columns),
+        "stores_finished": isinstance(tile, UnitTile),
+        "looped_rows": None,
+    }
+    return StandIn("matmul", ["tiled_matmul"], _in_registers(small, target, dtype, halves) | own)

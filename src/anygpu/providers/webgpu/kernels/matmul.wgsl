@@ -18,7 +18,9 @@
 
    With PAGES, operands pass through workgroup memory, and the next step's are fetched into registers during this
    step's arithmetic. A page is A's rows, an odd number of quads apart, and then B's. Two pages take turns, which saves
-   a barrier. With none, each thread loads its own operands and never waits for another. #}
+   a barrier. With none, each thread loads its own operands and never waits for another.
+
+   As a stand-in, it has the grid and the hooks of a kernel with a larger tile, which it `covers` piece by piece. #}
 {% from "common.wgsl" import entry with context %}
 {% set THREADS_ACROSS, THREADS_DOWN = COLUMNS // THREAD_COLUMNS, ROWS // THREAD_ROWS %}
 {% set THREADS = THREADS_ACROSS * THREADS_DOWN * SLICES %}
@@ -40,6 +42,11 @@ fn times(a: {{ scalar }}, b: {{ Quad }}) -> {{ Quad }} {
 {% endif %}
 }
 
+{% if stores_finished | default %}
+fn store(batch: u32, row: u32, quad: u32, sums: {{ Quad }}) {
+  store_finished(batch, row, quad, finish(batch, row, quad, sums));
+}
+{% endif %}
 {# Which quads of an operand this thread fetches, and a register for each. Surplus threads repeat the last quad, so
    that fetching needs no branch. #}
 {% macro declare_fetches(operand, loads, quads) %}
@@ -173,8 +180,16 @@ fn times(a: {{ scalar }}, b: {{ Quad }}) -> {{ Quad }} {
 {% endmacro %}
 
 {{ entry(THREADS) }}
+{% if covers is defined %}
+  {# The grid is flat, but no driver knows that, and so none unrolls this. #}
+  for (var piece = 0u; piece < {{ covers[0] * covers[1] }}u * grid_size.z; piece++) {
+  let first_quad = (group % {{ column_tiles }} * {{ covers[1] }}u + piece % {{ covers[1] }}u) * {{ COLUMN_QUADS }}u;
+  let first_row =
+    (group / {{ column_tiles }} % {{ row_tiles }} * {{ covers[0] }}u + piece / {{ covers[1] }}u) * {{ ROWS }}u;
+{% else %}
   let first_quad = group % {{ column_tiles }} * {{ COLUMN_QUADS }}u;
   let first_row = group / {{ column_tiles }} % {{ row_tiles }} * {{ ROWS }}u;
+{% endif %}
   let batch = group / {{ column_tiles }} / {{ row_tiles }};
   let across = thread % {{ THREADS_ACROSS }}u;
   let down = thread / {{ THREADS_ACROSS }}u % {{ THREADS_DOWN }}u;
@@ -219,6 +234,10 @@ fn times(a: {{ scalar }}, b: {{ Quad }}) -> {{ Quad }} {
   {{ store_sums_in_a_loop() }}
 {% else %}
   {{ store_sums() }}
+{% endif %}
+{% if covers is defined %}
+  workgroupBarrier();
+  }
 {% endif %}
   {{ check_loops() }}
 }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple
 
 from anygpu.providers.webgpu.device_profile import ComputeUnit, DeviceProfile, Limits, MatrixShape
@@ -24,18 +24,23 @@ class Tile:
     pages: int = 1
 
     def __str__(self) -> str:
-        return "{}x{}x{} {}x{} s{} p{}".format(*vars(self).values())
+        of_a_thread = f"{self.thread_rows}x{self.thread_columns}"
+        return f"{self.rows}x{self.columns}x{self.depth} {of_a_thread} s{self.slices} p{self.pages}"
 
-    @property
+    @cached_property
     def threads(self) -> int:
         return self.rows // self.thread_rows * (self.columns // self.thread_columns) * self.slices
 
-    @property
+    @cached_property
+    def is_large(self) -> bool:
+        return self.thread_rows == 8 and self.slices == 1
+
+    @cached_property
     def shared_quads(self) -> int:
         operands = self.rows * (self.depth // 4 | 1) + self.depth * self.columns // 4
         return max(operands * self.pages, self.slices * self.rows * self.columns // 4 if self.slices > 1 else 0)
 
-    @property
+    @cached_property
     def held(self) -> float:
         """The registers of a thread's sums, and of the operands that it has fetched for the next step."""
         fetched = (self.rows + self.columns) * self.depth / self.threads
@@ -71,15 +76,15 @@ class UnitTile:
         kind = "split units" if self.split else "units"
         return f"{self.rows}x{self.columns}x{self.depth} {kind} {self.block_rows}x{self.block_columns} p{self.pages}"
 
-    @property
+    @cached_property
     def split(self) -> bool:
         return self.operands == "split"
 
-    @property
+    @cached_property
     def subgroups(self) -> int:
         return self.rows // self.block_rows * (self.columns // self.block_columns)
 
-    @property
+    @cached_property
     def panels(self) -> Panels:
         """The division of workgroup memory that wastes least. In the end each subgroup's results take a panel."""
         pitch, of_results = self.depth // self.pack + 1, 16 * (self.block_columns // 4 + 1)
@@ -92,7 +97,7 @@ class UnitTile:
             divisions.append(Panels(number, max(quads, of_results), layers))
         return min(divisions, key=lambda panels: panels.number * panels.quads)
 
-    @property
+    @cached_property
     def shared_quads(self) -> int:
         return self.panels.number * self.panels.quads + self.split * (self.rows + self.columns) // 2
 
@@ -190,6 +195,15 @@ class Problem(NamedTuple):
 
 AnyTile = Tile | UnitTile
 _INDEX_REGISTERS = 16
+
+
+def stand_in_for(tile: AnyTile, limits: Limits) -> Tile | None:
+    """A small tile that divides this one. NVIDIA's driver compiles it 3 times as soon as a large one, and 9 times as
+    soon as one on the matrix units."""
+    if isinstance(tile, Tile):
+        return Tile(64, 32, tile.depth, 4, 4) if tile.is_large else None
+    small = Tile(32, 32, tile.depth, 4, 4, max(tile.depth // 16, 1))
+    return small if small.fits(limits) else None
 
 
 def cost(problem: Problem, tile: AnyTile, parts: int, device: DeviceProfile, *, unpacks: bool = False) -> float:

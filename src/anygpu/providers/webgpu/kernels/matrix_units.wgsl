@@ -125,7 +125,7 @@ bitcast<vec4<{{ "i32" if LOADER == "bytes" else "f32" }}>>(
       let done{{ n }} = finish(batch, band_row + row{{ n }}, block_quad + quad{{ n }}, sums{{ n }});
   {% endfor %}
   {% for n in range(AT_ONCE) %}
-      store(batch, band_row + row{{ n }}, block_quad + quad{{ n }}, done{{ n }});
+      store_finished(batch, band_row + row{{ n }}, block_quad + quad{{ n }}, done{{ n }});
   {% endfor %}
     }
 {% endmacro %}

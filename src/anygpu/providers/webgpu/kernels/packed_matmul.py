@@ -7,11 +7,11 @@ so a language model's prompt and its decoding share their weights.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from anygpu.graph.dims import Shape, estimate, maximum, pin, product, same, same_shape
 from anygpu.graph.dtypes import FLOAT32, DType
+from anygpu.graph.immutable import immutable
 from anygpu.graph.primitives.base import Primitive
 from anygpu.graph.primitives.movement import Reshape
 from anygpu.graph.primitives.quantized import PackedMatMul
@@ -31,7 +31,7 @@ from anygpu.providers.webgpu.target import Target
 _MOST_VECTORS = 8
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class PackedMatVec(Primitive):
     """Inputs: [rows, depth], `Panels`, and with `epsilon` the gain of an RMS norm that the rows pass through first."""
 
@@ -127,7 +127,7 @@ def build_packed_matvec(op: PackedMatVec, y: Tensor, kernel: Kernel) -> None:
     (rows, depth), per_word = x.shape, 32 // op.bits
     panels, word_count, _ = map(pin, words.shape)
     name = f"matvec {estimate(rows)}x{op.columns}x{depth} {op.bits} bits" + " paired" * bool(op.steps)
-    template, slices = kernel.target.choose(name, {str(share): share for share in _shares(op, y, kernel.target)})
+    template, slices = kernel.choose(name, {str(share): share for share in _shares(op, y, kernel.target)})
     if template == "packed_dots":
         span = word_count
         own: dict[str, Any] = {

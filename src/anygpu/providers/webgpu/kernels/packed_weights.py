@@ -7,11 +7,11 @@ one unbroken run of memory.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from anygpu.graph.dims import Shape, ceil_div, divisible
 from anygpu.graph.dtypes import FLOAT16, FLOAT32, UINT32, DType
+from anygpu.graph.immutable import immutable
 from anygpu.graph.primitives.base import Constant, Primitive
 from anygpu.graph.primitives.movement import Reshape
 from anygpu.graph.primitives.quantized import PackedRows
@@ -42,7 +42,7 @@ class Panels(NamedTuple):
     levels: Tensor
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class OfPanels(Primitive):
     """Its last inputs are `Panels`."""
 
@@ -58,7 +58,7 @@ class OfPanels(Primitive):
         return False
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Unpacked(OfPanels):
     """`Panels` as a matrix of floats, [depth, columns]."""
 

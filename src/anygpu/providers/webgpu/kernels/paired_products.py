@@ -5,12 +5,12 @@ The matrix-vector kernels then gate each pair as they store it, and the next pro
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from anygpu.graph.dims import Shape, pin, same_shape
 from anygpu.graph.dtypes import FLOAT32, DType, is_float
 from anygpu.graph.graph import Graph, reachable
+from anygpu.graph.immutable import immutable
 from anygpu.graph.primitives.base import Primitive
 from anygpu.graph.primitives.elementwise import Elementwise
 from anygpu.graph.primitives.movement import Slice
@@ -29,7 +29,7 @@ _HALF = PANEL // 2
 Steps: TypeAlias = tuple[tuple[str, tuple[str | float, ...]], ...]
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class PairedMatMul(Primitive):
     """As `PackedMatMul`. In each panel of columns, the `steps` combine the first half with the second."""
 

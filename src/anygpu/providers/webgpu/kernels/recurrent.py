@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from anygpu.graph.dims import Dim, ceil_div, pin
 from anygpu.graph.dtypes import FLOAT32
+from anygpu.graph.immutable import immutable
 from anygpu.graph.primitives.recurrent import Activation, LinearAttention, Recurrent
 from anygpu.graph.tensor import Tensor, concat
 from anygpu.providers.webgpu.compiler import scalars
@@ -37,7 +37,7 @@ _ACTIVATIONS = {
 }
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class CellSteps(Recurrent):
     """Steps that fit in one dispatch. The weights are [L, H, H, 1 or 4], so a unit's gates load as one vector."""
 
@@ -45,7 +45,7 @@ class CellSteps(Recurrent):
         return False
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class ColumnSteps(LinearAttention):
     """Steps that fit in one dispatch."""
 

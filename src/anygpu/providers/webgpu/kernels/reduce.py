@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from anygpu.graph import dims
 from anygpu.graph.dims import Shape, ceil_div, divisible, estimate, product, same
 from anygpu.graph.dtypes import BOOL, UINT32, DType, accumulator
+from anygpu.graph.immutable import immutable
 from anygpu.graph.primitives.base import Primitive
 from anygpu.graph.primitives.reductions import COMBINERS, Reduce, identity
 from anygpu.graph.tensor import Tensor
@@ -23,7 +23,7 @@ _LARGE = 2048  # elements for each compute unit, from which memory traffic costs
 _CHUNKS = 256
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class ReduceMiddle(Primitive):
     """Reduces axis 1 of three."""
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from anygpu.graph import dims
 from anygpu.graph.dims import ceil_div, divisible, estimate, product
 from anygpu.graph.dtypes import FLOAT32, is_float
+from anygpu.graph.immutable import immutable
 from anygpu.graph.primitives.base import Primitive
 from anygpu.graph.primitives.reductions import Normalize, Softmax
 from anygpu.graph.tensor import Tensor
@@ -23,7 +23,7 @@ _MOST_LANES = 256
 _LONG = 32768
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Rows(Primitive):
     """A softmax or a norm along axis 1 of two."""
 

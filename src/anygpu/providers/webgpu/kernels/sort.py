@@ -3,10 +3,9 @@ rounds of a top-k shrink."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from anygpu.graph.dims import Dim, Shape, ceil_div, minimum
 from anygpu.graph.dtypes import INT32, UINT32, DType, is_float
+from anygpu.graph.immutable import immutable
 from anygpu.graph.primitives.base import Primitive
 from anygpu.graph.primitives.ordering import ArgSort
 from anygpu.graph.tensor import Tensor
@@ -21,7 +20,7 @@ _WAYS = 8
 _THREADS = 64
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class MergeRuns(Primitive):
     """Merges every `ways` sorted runs into one. Inputs: the keys, and for each row its runs of indices.
 

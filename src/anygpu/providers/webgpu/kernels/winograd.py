@@ -6,10 +6,10 @@ Tiles of the input and the filter are transformed, multiplied as 36 matrix produ
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 from anygpu.graph.dims import Shape, ceil_div, estimate, pin, product
 from anygpu.graph.dtypes import FLOAT32, DType
+from anygpu.graph.immutable import immutable
 from anygpu.graph.primitives.base import Constant, Primitive
 from anygpu.graph.primitives.movement import Windows
 from anygpu.graph.primitives.products import Conv, overhang
@@ -27,7 +27,7 @@ _LEAST_CHANNELS = 64
 _LEAST_PRODUCTS_PER_UNIT = 6_000_000
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class TileTransform(Primitive):
     """From [images, rows, columns, 6, 6, channels] to the transformed tiles side by side, cropped to `sizes`.
 

@@ -263,6 +263,10 @@ class Device:
         self._pipelines.move_to_end(shader.source)
         return task
 
+    def has_pipeline(self, shader: Shader) -> bool:
+        task = self._pipelines.get(shader.source)
+        return task is not None and task.done and not task.cancelled
+
     def pipeline(self, shader: Shader) -> Pipeline:
         while True:
             (task := self.start_pipeline(shader)).wait()

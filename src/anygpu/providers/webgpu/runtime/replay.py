@@ -16,7 +16,7 @@ from anygpu.graph.formulas import picker
 from anygpu.providers.base import TensorData
 from anygpu.providers.webgpu.device_profile import Limits
 from anygpu.providers.webgpu.plan import Plan
-from anygpu.providers.webgpu.runtime.device import COPY_DST, MAP_READ, UNIFORM, Buffer, Device
+from anygpu.providers.webgpu.runtime.device import COPY_DST, MAP_READ, UNIFORM, Buffer, Device, Pipeline
 from anygpu.providers.webgpu.runtime.memory import GpuArray, Memory, verdicts_of
 from anygpu.providers.webgpu.runtime.pinned import LEAST_BYTES, pinned_of
 from anygpu.providers.webgpu.runtime.transfer import Delivery, aligned, transfers_of, words
@@ -73,10 +73,12 @@ class Replay:
         self.device = device
         self._memory = memory
         self._limits = limits
-        for shader in plan.shaders:
+        shaders = [shader.stand_in or shader for shader in plan.shaders]
+        self.has_stand_ins = shaders != plan.shaders
+        for shader in (*shaders, *plan.shaders):  # the slow ones last
             device.start_pipeline(shader)
         self._weights = memory.weights(plan.weights)
-        self._pipelines = [device.pipeline(shader) for shader in plan.shaders]
+        self._pipelines = [device.pipeline(shader) for shader in shaders]
 
         self._dtypes = [dtype_named(output.dtype) for output in plan.outputs]
         self._status = next((n for n, buffer in enumerate(plan.buffers) if buffer.kind == "status"), None)
@@ -108,6 +110,11 @@ class Replay:
         self._roles: Roles | None = None  # the last run's
         self._recordings: dict[Hashable, Recording] = {}
         self.recording: Recording | None = None  # the last run's
+
+    def relieve_stand_ins(self, pipelines: list[Pipeline]) -> None:
+        """The bind groups stay, since a stand-in has its shader's layout."""
+        self._bound, self._recordings = (None, []), {}
+        self._pipelines, self.has_stand_ins = pipelines, False
 
     def run(self, symbols: list[int], inputs: Mapping[int, TensorData], keep: Sequence[bool]) -> list[TensorData]:
         device, memory, transfers = self.device, self._memory, transfers_of(self.device)
