@@ -55,7 +55,7 @@ def test_a_plan_for_other_sizes_runs_while_the_better_one_is_made(monkeypatch, m
     assert max(plans_of(session), key=lambda plan: plan.last_used).tuned_for == [(0, 65, 512)]
 
 
-@pytest.mark.parametrize("method", ["refusal", "compile", "load"])
+@pytest.mark.parametrize("method", ["refusal", "compile_hurriedly", "load"])
 def test_runs_go_on_while_a_first_run_compiles(monkeypatch, method):
     model = parsed("(float[rows, 64] x) => (float[rows, 64] a, float[rows, 64] b) { a = Neg(x)  b = Abs(x) }")
     feeds, (own, other) = {"x": normal(3, 64)}, (session_of(model), session_of(dense()))

@@ -109,7 +109,7 @@ class SessionOptions(_Checked):
         enable_profiling: Record a trace, which `InferenceSession.end_profiling` writes.
         profile_file_prefix: The start of that file's path.
         graph_optimization_level: `ORT_DISABLE_ALL` turns the rewrites off.
-        use_deterministic_compute: Each run waits for the plan of its own sizes, so equal inputs give equal bits.
+        use_deterministic_compute: Each run waits for the final kernels of its sizes, so equal inputs give equal bits.
         intra_op_num_threads: The CPU provider's threads.
         log_severity_level: The least that is logged: 0 verbose, 1 info, 2 warning, 3 error, 4 fatal, -1 the default.
         logid: Goes in front of the session's messages.

@@ -99,7 +99,7 @@ def _timing(runtime: str, session: Any, opening: float, feed: Mapping[str, Any],
     run = partial(session.run, None, feed)
     first = opening + _seconds(run)
     if isinstance(session, InferenceSession):
-        session.compiled_model.settle()  # the cache may have had only a plan for other sizes
+        session.compiled_model.settle()  # a better plan or shader may still be on its way
     for _ in range(_WARM_UP_RUNS):
         run()
     samples: list[float] = []

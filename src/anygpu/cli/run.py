@@ -36,7 +36,7 @@ def main(arguments: argparse.Namespace) -> None:
     with progress(f"Compiling {path.name}"), blaming_invention(feed, arguments):
         results = session.run(None, feed)
         compiled = time.perf_counter()
-        session.compiled_model.settle()  # the cache may have had only a plan for other sizes
+        session.compiled_model.settle()  # a better plan or shader may still be on its way
         settled = time.perf_counter()
         session.run(None, feed)
         finished = time.perf_counter()

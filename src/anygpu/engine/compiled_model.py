@@ -26,7 +26,7 @@ _MOST_PROGRAMS = 32
 class Settings:
     dimensions: Mapping[str, int] = field(default_factory=dict)  # fixed by the caller
     disabled_rewrites: frozenset[str] = frozenset()
-    in_background: bool = False  # whether a plan for other sizes may run while the better one is compiled
+    in_background: bool = False  # whether a slower plan or kernel may run while the better one is compiled
     cached: bool = True  # if the definition has a store
     log_scope: Scope = field(default_factory=Scope)
     seed: int | None = None  # of the random operators that have none
@@ -121,6 +121,7 @@ class CompiledModel:
         """Compile and load all that these sizes need. Returns what only a real run can compile."""
         from anygpu.engine.ahead import compile_ahead
 
+        self.settle()  # an earlier run's plan may still be on stand-ins
         return compile_ahead(self.machine, self.program(self.required, outputs), signature, on_progress=on_progress)
 
     def load(self, program: Program) -> None:
@@ -131,7 +132,7 @@ class CompiledModel:
                     self.machine.load(part, variant)
 
     def settle(self) -> None:
-        """Wait for the plans that are being compiled in the background."""
+        """Wait for the plans and shaders that are being compiled in the background."""
         self.machine.settle()
 
     def flush(self) -> bool:

@@ -171,10 +171,11 @@ def test_every_fast_path_has_a_probe():
 def test_the_command_reports_a_sound_device(cache, capsys, examined):
     assert main(["devices", "--check", "--json", *BINDING]) == 0
     report = json.loads(text := capsys.readouterr().out)
-    has_units = report["profile"]["matrix_shape"] is not None
+    has_units, is_software = report["profile"]["matrix_shape"] is not None, report["profile"]["is_software"]
     for row in report["checks"]:
         needs_dawn = row["fast path"] in ("matrix_units", "split_operands") or row["check"].endswith("in dots")
-        assert row["result"] == ("passed" if has_units or not needs_dawn else "not used"), row
+        is_unused = (needs_dawn and not has_units) or (row["check"] == "a large product" and is_software)
+        assert row["result"] == ("not used" if is_unused else "passed"), row
     words = {word.strip('",') for word in text.split()}
     assert words.isdisjoint({getpass.getuser(), socket.gethostname()})
     assert str(Path.home()) not in text

@@ -153,9 +153,11 @@ def test_a_plan_for_small_sizes_does_not_stand_in_where_it_would_be_long(monkeyp
     with profiled(flops=1e7, bandwidth=1e7, compute_units=1):
         session = anygpu.InferenceSession(model, providers=[(WEBGPU, WEBGPU_OPTIONS)])
     session.run(None, feeds)
-    threads, compile_plan = [], WebGpuProvider.compile
+    threads, compile_plan = [], WebGpuProvider.compile_hurriedly
     monkeypatch.setattr(
-        WebGpuProvider, "compile", lambda *given: (threads.append(threading.current_thread()), compile_plan(*given))[1]
+        WebGpuProvider,
+        "compile_hurriedly",
+        lambda *given: (threads.append(threading.current_thread()), compile_plan(*given))[1],
     )
     assert_close(session.run(None, {"x0": normal(600, 64)}), oracle(model, {"x0": normal(600, 64)}))
     assert threads == [threading.current_thread()]

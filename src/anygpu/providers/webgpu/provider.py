@@ -205,6 +205,7 @@ class _Loaded(Executable):
         self._plan = plan
         self.replay: Replay | None = replay
         self._relief: Task[None] | None = None
+        self._ran_provisionally = False  # on stand-ins that will be relieved
 
     def run(self, symbols: list[int], inputs: Mapping[int, TensorData], keep: Sequence[bool]) -> list[TensorData]:
         if (replay := self.replay) is None or replay.device.lost:
@@ -220,7 +221,7 @@ class _Loaded(Executable):
 
     def repeater(self, feedback: Sequence[tuple[TensorData, TensorData]], watched: TensorData) -> Repeater | None:
         provider, runs = self._provider, self._provider.runs
-        if self.replay is None or self._is_awaiting_relief() or provider.on_timed is not None or active_activity():
+        if self.replay is None or self._ran_provisionally or provider.on_timed is not None or active_activity():
             return None
         return resubmission(self.replay, provider.memory, feedback, watched, lambda: provider.runs == runs)
 
@@ -233,14 +234,12 @@ class _Loaded(Executable):
             self._relief = _reliever.submit(self._provider.relieve_stand_ins, self._plan, replay.device, ref(replay))
         return self._relief
 
-    def _is_awaiting_relief(self) -> bool:
-        return self._relief is not None and self._relief.is_pending
-
     def _run(
         self, replay: Replay, symbols: list[int], inputs: Mapping[int, TensorData], keep: Sequence[bool]
     ) -> list[TensorData]:
         provider = self._provider
         provider.runs += 1
+        self._ran_provisionally = replay.has_stand_ins and (self._relief is None or self._relief.is_pending)
         results = replay.run(symbols, inputs, keep)
         if provider.on_timed is not None and replay.recording is not None:
             seconds = time_dispatches(replay.device, replay.recording)

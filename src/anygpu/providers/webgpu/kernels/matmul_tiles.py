@@ -267,12 +267,9 @@ def _workgroups(problem: Problem, tile: AnyTile) -> int:
 
 
 def _handicapped(problem: Problem, tile: AnyTile, parts: int, device: DeviceProfile, unpacks: bool) -> float:
-    # Split, a large tile on the matrix units takes NVIDIA's driver 0.5 s to compile, not 0.17 s. So it has to gain
-    # much, as it does by dequantising each weight for more rows.
-    compiles_slowly = isinstance(tile, UnitTile) and tile.rows > 64 and not unpacks
     # Splitting such a product gains a few percent at best, and takes several times its result's memory.
     fills_device = _workgroups(problem, tile) >= 4 * device.compute_units
-    unwanted = tile in _SELDOM_BEST or (parts > 1 and (compiles_slowly or fills_device))
+    unwanted = tile in _SELDOM_BEST or (parts > 1 and fills_device)
     # A tile that spills stays a candidate for tuning, and for a device on which they all do.
     spilling = 2 + spills / 8 if (spills := lacking(tile, device)) else 1
     handicap = 1.3 if unwanted else 1
