@@ -46,7 +46,9 @@ def forbid_compiling():
 
     tracer.trace = lambda *arguments: refuse(trace(*arguments))
     variant = machine.Machine.variant
-    machine.Machine.variant = lambda self, part, symbols: (refuse if part.variants else variant)(self, part, symbols)
+    machine.Machine.variant = lambda self, part, symbols, **how: (
+        refuse() if part.variants else variant(self, part, symbols, **how)
+    )
 
 
 def pytest_configure(config):
