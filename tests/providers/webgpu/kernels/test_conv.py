@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.limits import profiled
 from tests.support import (
     CPU,
     WEBGPU,
@@ -113,6 +114,15 @@ def test_winograd(size, pads, dtype):
     assert "winograd" not in plain_kernels
     assert_close(fast, oracle(model, feeds))
     assert_close(fast, plain)
+
+
+@pytest.mark.parametrize(("bandwidth", "transforms"), [(6e10, False), (3e12, True)])
+def test_only_a_large_gpu_holds_a_wide_filter_transformed(bandwidth, transforms):
+    model, feeds = convolution(normal(1, 6, 6, 520), normal(512, 520, 3, 3), pads=[1] * 4)
+    with profiled(bandwidth=bandwidth):
+        results, kernels = run(model, feeds, 0.1)
+    assert ("winograd" in kernels) == transforms
+    assert_close(results, oracle(model, feeds))
 
 
 def test_winograd_keeps_nan_and_infinity_in_their_windows():

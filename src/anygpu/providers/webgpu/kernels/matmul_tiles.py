@@ -274,8 +274,10 @@ def _handicapped(problem: Problem, tile: AnyTile, parts: int, device: DeviceProf
     spilling = 2 + spills / 8 if (spills := lacking(tile, device)) else 1
     handicap = 1.3 if unwanted else 1
     if isinstance(tile, UnitTile) and tile.split:
-        # It compiles slowly. And the default speed of the units is a guess, by which three products could lose much.
-        handicap = 3 if device.unit.matrix_speed <= ComputeUnit().matrix_speed else 1.18
+        # Inside models, a small tile lost to its rival wherever `cost` had it gain less than a third.
+        handicap = 1.18 if tile.rows * tile.columns > 4096 else 1.5
+        if device.unit.matrix_speed <= ComputeUnit().matrix_speed:  # a guess, by which three products could lose much
+            handicap = 3
     elif isinstance(tile, UnitTile) and tile.operands == "f16" and tile.rows > tile.columns:
         handicap *= 1 if problem.columns % tile.rows else 1.15  # a square tile without waste beats what `cost` says
     return cost(problem, tile, parts, device, unpacks=unpacks) * handicap * spilling

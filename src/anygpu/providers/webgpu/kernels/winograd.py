@@ -25,6 +25,10 @@ from anygpu.providers.webgpu.target import Target
 # With fewer channels or less work, the transforms' memory traffic and dispatches cost more than is saved.
 _LEAST_CHANNELS = 64
 _LEAST_PRODUCTS_PER_UNIT = 6_000_000
+# A transformed filter is 8 times as large as one in f16, which gives Stable Diffusion's U-Net 10 GB in place of 2.
+# WebGPU does not tell how much memory a GPU has, but that grows with its bandwidth.
+_MOST_FILTER_BYTES = 36 * 4 * 512 * 512
+_MOST_FILTER_SECONDS = 1.6e-4
 
 
 @immutable
@@ -48,6 +52,7 @@ def pays(op: Conv, y: Tensor, target: Target) -> bool:
         (kernel, op.strides, op.dilations, op.groups) == ([3, 3], (1, 1), (1, 1), 1)
         and w.is_constant
         and min(filters, channels) >= _LEAST_CHANNELS
+        and 36 * 4 * filters * channels <= max(_MOST_FILTER_BYTES, _MOST_FILTER_SECONDS * target.device.bandwidth)
         and min(map(estimate, op.sizes)) >= 6
         and estimate(y.size) * channels * 9 >= _LEAST_PRODUCTS_PER_UNIT * target.device.compute_units
         and 48 * channels < (target.loop_budget or math.inf)  # the plain convolution of a tile
