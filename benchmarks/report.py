@@ -146,9 +146,12 @@ def draw(run, hardware, path):
     for axes, peer in zip(panels, ("cuda", "webgpu")):
         for shift, (binding, (label, color)) in zip((-0.2, 0.2), _INSTALLS.items()):
             ratios = speedups(results, peer, binding)
-            bars = axes.barh([places[name] + shift for name in ratios], list(ratios.values()), 0.4, color=color)
-            bars.set_label(label)
-            axes.bar_label(bars, fmt=" %.1f", size=8)
+            rows, lengths = [places[name] + shift for name in ratios], [ratio - 1 for ratio in ratios.values()]
+            bars = axes.barh(rows, lengths, 0.4, left=1, color=color, label=label)
+            axes.bar_label(bars, [f"{ratio:.1f}" for ratio in ratios.values()], padding=2, size=8)
+        axes.use_sticky_edges = False
+        axes.set_xscale("log", base=2)
+        axes.xaxis.set_major_formatter("{x:g}")
         axes.axvline(1, color="black", linewidth=1, label="the peer")
         axes.set(xlabel=f"Times as fast as {_PEERS[peer]}", ylim=(len(results) - 0.4, -0.6), xmargin=0.1)
         axes.spines[["top", "right"]].set_visible(False)
