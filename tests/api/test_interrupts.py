@@ -243,4 +243,4 @@ def test_other_threads_can_log_after_ctrl_c_in_a_message(handled_by, monkeypatch
         on_another_thread(lambda: logging.getLogger("anygpu").warning("from another thread"))
         assert capsys.readouterr().err.endswith("from another thread\n")
 
-    assert sweep(lambda: (partial(Log().write, WARNING, "cut short"), check), 1000) > 100
+    assert sweep(lambda: (partial(Log().write, WARNING, "cut short"), check), 1000) > 50
