@@ -7,6 +7,7 @@ import inspect
 import pkgutil
 from dataclasses import replace
 from importlib import import_module
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -81,18 +82,20 @@ def lost_in_float32(case, rng):
     factor = np.float32(1 - rng.random() / 64)
     narrow = with_arrays(case, lambda x: np.asarray(x * factor) if x.dtype == np.float32 and may_move(x) else x)
     wide = with_arrays(narrow, lambda x: x.astype(np.float64) if x.dtype == np.float32 else x)
-    pairs = zip(run(narrow, CPU, REWRITES)[0], run(wide, CPU, REWRITES)[0], strict=True)
+    # Norms go by their definition. The kernel for short rows would win back what rounding takes from a large mean.
+    with mock.patch("anygpu.providers.cpu.rows._LONGEST_DOT", 0):
+        pairs = zip(run(narrow, CPU, REWRITES)[0], run(wide, CPU, REWRITES)[0], strict=True)
     with np.errstate(all="ignore"):
         return [np.nan_to_num(abs(x - exact), posinf=0) if x.dtype == np.float32 else 0 for x, exact in pairs]
 
 
 def rounded_badly(case, expected, rng):
-    """`expected`, off by the most that each element loses. One that this order of sums spares gets the typical loss."""
+    """`expected`, off by the most that each element loses."""
     try:
         losses = [np.max(own, 0) for own in zip(*(lost_in_float32(case, rng) for _ in range(16)))]
     except AnyGpuError:  # the model needs float32
         return expected
-    return [x + np.maximum(loss, np.median(loss)) if loss.any() else x for x, loss in zip(expected, losses)]
+    return [x + loss if loss.any() else x for x, loss in zip(expected, losses)]
 
 
 def differences(actual, expected, tolerance, nearby=(), size=np.median):
@@ -177,7 +180,7 @@ def test_a_result_may_differ_only_by_what_float32_loses_in_it(offset, error, is_
     assert bool(problem) == is_found
 
 
-@pytest.mark.parametrize(("name", "seed"), [("channels_last", 286), ("attention", 557)])
+@pytest.mark.parametrize(("name", "seed"), [("channels_last", 286), ("channels_last", 2381), ("attention", 557)])
 def test_perturbed_so_that_a_large_number_cancels(name, seed):
     check_perturbed(name, CPU, seed)
 
