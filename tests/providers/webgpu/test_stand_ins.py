@@ -9,6 +9,7 @@ import pytest
 
 import anygpu
 from anygpu.providers.webgpu.kernels.matmul_tiles import SPLIT_TILES, TILES, UNIT_TILES, Tile, UnitTile
+from anygpu.providers.webgpu.provider import _reliever
 from anygpu.providers.webgpu.runtime.binding import Binding
 from anygpu.providers.webgpu.selfcheck import findings
 from anygpu.providers.webgpu.target import Target
@@ -27,7 +28,7 @@ def is_slow(source):
 @pytest.fixture
 def driver(monkeypatch):
     """It compiles slow shaders only after `finish`, and then as `change` makes them."""
-    held, start, finished = [], Binding.start_pipeline, threading.Event()
+    held, start, finished, lock = [], Binding.start_pipeline, threading.Event(), threading.Lock()
 
     def compiled(binding, device, source, layout):
         return start(binding, device, state.change(source), layout).result()
@@ -38,20 +39,22 @@ def driver(monkeypatch):
             return start(binding, device, source, layout)
         held.append(task := Task(compiled, (binding, device, source, layout)))
         if finished.is_set():
-            task.run()
+            finish()
         return task
 
     def finish():
-        finished.set()
-        for task in held:
-            if not task.done:
-                task.run()
+        with lock:  # the self-check starts shaders on its own thread
+            finished.set()
+            while held:
+                held.pop().run()
 
     state = SimpleNamespace(sources=[], finish=finish, change=lambda source: source, devices=[])
+    _reliever.drain()  # another test's shaders must not meet this driver
     monkeypatch.setattr(Binding, "start_pipeline", starting)
     yield state
     state.change = lambda source: "refused"
     finish()
+    _reliever.drain()
     for device in state.devices:
         device._pipelines.clear()
 
