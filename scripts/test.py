@@ -63,6 +63,7 @@ def use_software_driver():
     os.environ["VK_DRIVER_FILES"] = os.environ["VK_ICD_FILENAMES"] = str(manifest)
     # The loader gets a folder of its own, so that putting it on the library path brings no other library along.
     (folder / "loader").mkdir(exist_ok=True)
+    (folder / "loader/libvulkan.so.1").unlink(missing_ok=True)  # writing over it would crash tests that are running
     shutil.copy(folder / "lib/libvulkan.so.1", folder / "loader")
     prepend("LD_LIBRARY_PATH", folder / "loader")
 
