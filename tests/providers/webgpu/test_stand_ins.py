@@ -75,7 +75,14 @@ def doubled(source):
     return source.replace("return a * b;", "return 2.0 * a * b;")
 
 
-@pytest.mark.parametrize("tile", [*(tile for tile in TILES if tile.is_large), *UNIT_TILES, *SPLIT_TILES], ids=str)
+@pytest.mark.parametrize(
+    "tile",
+    [
+        pytest.param(tile, id=str(tile), marks=[pytest.mark.slow] * (place > 1))
+        for tiles in ([tile for tile in TILES if tile.is_large], UNIT_TILES, SPLIT_TILES)
+        for place, tile in enumerate(tiles)
+    ],
+)
 def test_a_stand_in_covers_its_tile_and_stays_if_the_driver_refuses_that(monkeypatch, driver, tile):
     dtype = np.float16 if tile in UNIT_TILES else np.float32
     model, feeds, expected = layer(tile.rows + 35, tile.columns + 7, 2 * tile.depth + 5, dtype)
